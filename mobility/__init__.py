@@ -1,0 +1,31 @@
+"""Models of where people go next.
+
+Imports inside the package are relative, so that a registered model can carry a copy under its own name.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from .errors import MobilityError
+from .privacy import keep_private
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from os import PathLike
+    from typing import Any
+
+    from .project import Project
+
+__version__ = "0.1.0"
+__all__ = ["MobilityError", "open"]
+
+keep_private()
+
+
+def open(config: str | PathLike[str] | Mapping[str, Any], *overrides: str) -> Project:
+    """Open the project that a YAML file or a mapping describes; overrides are `key=value`."""
+    from .config import load_config
+    from .project import Project
+
+    return Project(load_config(config, overrides))

@@ -1,0 +1,30 @@
+"""Local time from UTC instants, whatever the machine's own zone."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+INSTANT = pa.timestamp("us", tz="UTC")
+HOUR_S = 3600
+DAY_S = 86400
+_EPOCH_WEEKDAY = 3  # 1970-01-01 was a Thursday
+
+
+def epoch_seconds(instants: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """Whole seconds since 1970; the instants must have no nulls."""
+    return np.asarray(instants.cast(INSTANT).cast(pa.int64())) // 1_000_000
+
+
+def local_seconds(seconds: np.ndarray, timezone: str) -> np.ndarray:
+    """What the wall clock showed, as seconds since its own 1970-01-01 00:00."""
+    zoned = pa.array(seconds, pa.timestamp("s", tz=timezone))
+    return np.asarray(pc.local_timestamp(zoned).cast(pa.int64()))
+
+
+def hour_of_day(local_s: np.ndarray) -> np.ndarray:
+    return local_s % DAY_S // HOUR_S
+
+
+def weekday(local_s: np.ndarray) -> np.ndarray:
+    """Monday is 0."""
+    return (local_s // DAY_S + _EPOCH_WEEKDAY) % 7

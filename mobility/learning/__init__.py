@@ -1,0 +1,1 @@
+"""What both tasks share: the training loop, metrics and stored models."""

@@ -1,0 +1,69 @@
+"""What a task is given to train with, and what it gives back. Nothing here knows about Ray."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from ..tables import Tables
+from .settings import ModelSettings
+
+Epoch = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Job:
+    tables: Tables
+    model: ModelSettings
+    timezone: str
+    seed: int
+    cache: Path  # for what the driver fits once, such as Node2vec vectors
+
+
+@dataclass
+class Result:
+    """`metrics` is metrics.json: test_samples, models, validation, and whatever else the task reports."""
+
+    metrics: dict[str, Any]
+    curves: list[Epoch]
+    holds_user_data: bool
+
+
+def _default_device() -> torch.device:
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+
+
+@dataclass
+class Worker:
+    """One of the processes that train together. The default trains alone."""
+
+    rank: int = 0
+    count: int = 1
+    device: torch.device = field(default_factory=_default_device)
+    on_epoch: Callable[[Epoch], None] | None = None
+    # Called by every worker at once with a folder to keep; only the first worker's has files.
+    keep_checkpoint: Callable[[Path], None] | None = None
+    checkpoint_every_s: float = 60
+    resume_from: Path | None = None
+
+    @property
+    def own_rows(self) -> str:
+        """A filter for tables that have a `shard` column."""
+        return f"shard % {self.count} = {self.rank}"
+
+    def total(self, values: Any) -> np.ndarray:
+        """The sum over all workers, each of which must call this."""
+        if self.count == 1:
+            return np.asarray(values, np.float64)
+        tensor = torch.tensor(np.asarray(values, np.float64), device=self.device)
+        dist.all_reduce(tensor)
+        return tensor.cpu().numpy()
+
+    def means(self, per_row: dict[str, np.ndarray]) -> dict[str, float]:
+        """Each named value's mean over all workers' rows."""
+        sums, counts = self.total([[np.sum(rows) for rows in per_row.values()], [len(rows) for rows in per_row.values()]])
+        return dict(zip(per_row, (sums / np.maximum(counts, 1)).tolist(), strict=True))

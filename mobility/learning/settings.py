@@ -1,0 +1,29 @@
+"""How a model is trained. Each model's settings extend these with its own defaults."""
+
+from typing import ClassVar, Literal
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from ..settings import Settings
+
+
+class ModelSettings(Settings):
+    # "module:Class", below the task's package. A string, so that reading a config does not import torch.
+    implementation: ClassVar[str]
+
+    name: str
+    epochs: PositiveInt = 50
+    patience: PositiveInt = 5  # epochs without a better validation score before stopping
+    batch_size: PositiveInt = 1024  # halved, down to 32, until an epoch has `min_steps` steps
+    min_steps: PositiveInt = 64
+    optimizer: Literal["adam", "adamw"] = "adam"
+    learning_rate: PositiveFloat = 1e-3
+    weight_decay: NonNegativeFloat = 0.0
+    # plateau: warm up for an epoch, then a third of the rate after every second epoch without progress.
+    schedule: Literal["constant", "one-cycle", "plateau"] = "constant"
+    clip_norm: PositiveFloat | None = None
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+
+    def depends_on(self) -> list[str]:
+        """Digests of anything beside these settings that defines the model."""
+        return []

@@ -1,0 +1,1 @@
+"""One file per model; `next_location.settings.MODELS` names them."""

@@ -1,0 +1,1 @@
+"""From raw files to Delta tables, with Spark and Sedona."""

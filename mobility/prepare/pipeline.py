@@ -1,0 +1,34 @@
+"""Brings a project's tables up to date."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from ..errors import MobilityError
+from ..workspace import Workspace
+from .next_location import prepare_next_location
+from .quality import record_quality
+from .settings import Preparation
+from .stage import Run
+
+STAGES = {"next-location": prepare_next_location}
+
+
+def prepare(settings: Preparation, workspace: Workspace) -> None:
+    with ExitStack() as cleanup, _plain_errors():
+        run = Run(settings, workspace, cleanup)
+        STAGES[settings.task](run)
+        record_quality(run.tables, run.quality)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """A reader's error inside a Spark task reaches the driver as a line in a traceback."""
+    try:
+        yield
+    except MobilityError:
+        raise
+    except Exception as error:
+        if found := re.search(r"errors\.MobilityError: (.+)", str(error)):
+            raise MobilityError(found[1]) from error
+        raise

@@ -1,0 +1,80 @@
+"""The rules by which raw rows become tables."""
+
+from datetime import timedelta
+from typing import Literal, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from ..settings import Duration, Settings
+from ..sources.settings import InputSettings
+from ..spark.settings import SparkSettings
+from ..splits import SplitSettings
+
+
+class CleanRules(Settings):
+    """None turns a rule off."""
+
+    max_accuracy_m: PositiveFloat | None = 200
+    max_speed_kmh: PositiveFloat | None = 1200  # above an airliner's, so that flights are kept
+
+
+class StayRules(Settings):
+    radius_m: PositiveFloat = 200
+    min_duration: Duration = timedelta(minutes=45)
+    max_gap: Duration = timedelta(hours=24)
+
+
+class SchemeRules(Settings):
+    """The sizes of cells and blocks, for places and regions alike."""
+
+    h3_resolution: int = Field(9, ge=0, le=15)
+    cell_degrees: PositiveFloat = 0.002
+    min_block_m2: NonNegativeFloat = 10_000
+    min_block_width_m: NonNegativeFloat = 40
+    max_block_m2: float = Field(3_500_000, ge=10_000)
+
+
+class PlaceRules(SchemeRules):
+    # auto: the data's own ids, else polygons if zones are given, else blocks if roads are, else h3.
+    method: Literal["auto", "blocks", "h3", "grid", "polygons"] = "auto"
+
+
+class UserRules(Settings):
+    min_fixes_per_day: NonNegativeFloat = 10
+    min_samples: PositiveInt = 3
+    window: Duration = timedelta(days=7)
+    sample_users: PositiveInt | None = None
+
+
+class Preparation(Settings):
+    """The part of a config that decides the tables."""
+
+    task: Literal["next-location", "destination"] = "next-location"
+    timezone: str
+    seed: NonNegativeInt = 0
+    input: InputSettings
+    clean: CleanRules = CleanRules()
+    stays: StayRules = StayRules()
+    places: PlaceRules = PlaceRules()
+    users: UserRules = UserRules()
+    split: SplitSettings = SplitSettings()
+    spark: SparkSettings = SparkSettings()
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_a_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"{name!r} is not an IANA time zone, such as Asia/Shanghai") from None
+        return name
+
+    @model_validator(mode="after")
+    def _has_the_inputs_it_needs(self) -> Self:
+        if (self.task == "destination") != (self.input.trips is not None):
+            raise ValueError("task: destination reads input.trips; next-location reads input.fixes or input.visits")
+        needed = {"blocks": "roads", "polygons": "zones"}.get(self.places.method)
+        if needed and getattr(self.input, needed) is None:
+            raise ValueError(f"places.method: {self.places.method} needs input.{needed}")
+        return self

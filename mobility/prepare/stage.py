@@ -1,0 +1,78 @@
+"""A stage makes some tables from files, settings and earlier tables, and runs only if those changed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from .. import __version__
+from ..progress import say, step
+from ..tables import SCHEMAS, Stamp, Tables
+from ..workspace import Workspace, fingerprint
+from .settings import Preparation
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+# Rows of one input by the reason they were rejected; None counts those kept.
+Counts = Mapping[str | None, int]
+
+
+@dataclass
+class Output:
+    tables: Mapping[str, DataFrame | pa.Table]
+    quality: Mapping[str, Counts] = field(default_factory=dict)  # by input: "fixes", "roads", ...
+    facts: dict[str, Any] = field(default_factory=dict)  # small plain values, stored with each table
+
+
+class Run:
+    """One pass over a project's stages. Spark starts when a stage first asks for it."""
+
+    def __init__(self, settings: Preparation, workspace: Workspace, cleanup: ExitStack) -> None:
+        self.settings = settings
+        self.workspace = workspace
+        self.tables = Tables(workspace.tables)
+        self.quality: list[tuple[str, str | None, int]] = []
+        self._cleanup = cleanup
+
+    @cached_property
+    def spark(self) -> SparkSession:
+        from ..spark.session import spark_session
+
+        return self._cleanup.enter_context(spark_session(self.settings.spark, self.workspace.log))
+
+    def read(self, name: str) -> DataFrame:
+        return self.spark.read.format("delta").load(self.tables.path(name))
+
+    def stage(self, title: str, makes: list[str], inputs: list[object], build: Callable[[], Output]) -> str:
+        """Build the tables unless all were made from these same `inputs`. Returns an input for later stages."""
+        digest = fingerprint(__version__, inputs)
+        stamps = [self.tables.stamp(name) for name in makes]
+        if all(stamp and stamp.fingerprint == digest for stamp in stamps):
+            say(f"{title}: up to date")
+        else:
+            with step(title):
+                output = build()
+                quality = [
+                    [source, reason, rows]
+                    for source, counts in output.quality.items()
+                    for reason, rows in sorted(counts.items(), key=lambda item: item[0] or "")
+                    if rows or reason is None
+                ]
+                self._write(output, Stamp(digest, {**output.facts, "quality": quality}))
+        self.quality += map(tuple, self.tables.facts(makes[0])["quality"])
+        return fingerprint(digest, self.tables.pinned(*makes).versions)
+
+    def _write(self, output: Output, stamp: Stamp) -> None:
+        for name, rows in output.tables.items():
+            if isinstance(rows, pa.Table):
+                self.tables.write(name, rows.select(SCHEMAS[name].names).cast(SCHEMAS[name]), stamp)
+            else:
+                from .frames import write_delta
+
+                write_delta(rows, SCHEMAS[name], self.tables.path(name), stamp)

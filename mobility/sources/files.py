@@ -1,0 +1,92 @@
+"""Finds the files that a path, folder, glob or URI names."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from pyarrow import fs
+
+from ..errors import MobilityError
+from ..privacy import without_credentials
+
+COMPRESSIONS = {".gz", ".bz2", ".zst"}
+DELTA = ".delta"
+
+
+@dataclass(frozen=True)
+class File:
+    system: fs.FileSystem
+    path: str
+    relative: str  # below the folder that was asked for
+    size: int
+    modified_ns: int
+    format: str  # the suffix, without any compression's
+
+    @property
+    def uri(self) -> str:
+        return self.path if self.system.type_name == "local" else f"{self.system.type_name}://{self.path}"
+
+    @property
+    def stem(self) -> str:
+        name = self.path.rpartition("/")[2]
+        return name[: name.lower().rindex(self.format)] if self.format in name.lower() else name
+
+
+def _format(path: str) -> str:
+    suffixes = [f".{suffix}" for suffix in path.rpartition("/")[2].lower().split(".")[1:]]
+    return next((suffix for suffix in reversed(suffixes) if suffix not in COMPRESSIONS), "")
+
+
+def _matches(parts: list[str], pattern: list[str]) -> bool:
+    """Whether the path, or a folder that it lies in, fits a glob."""
+    if not pattern or not parts:
+        return not pattern
+    if pattern[0] == "**":
+        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
+    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+
+
+def find_files(location: str, formats: Collection[str]) -> list[File]:
+    """The files of these formats, sorted. A Delta table counts as one file."""
+    if "://" in location:
+        system, path = fs.FileSystem.from_uri(location.replace("s3a://", "s3://"))
+    else:
+        system, path = fs.LocalFileSystem(), str(Path(location).absolute())
+    shown = without_credentials(location)
+    info = system.get_file_info(path)
+    if info.is_file:
+        if _format(path) not in formats:
+            raise MobilityError(f"{shown} is not a kind of file that can be read here: {', '.join(formats)}.")
+        return [File(system, path, info.base_name, info.size, info.mtime_ns or 0, _format(path))]
+
+    parts, pattern = list(PurePosixPath(path).parts), []
+    if info.type == fs.FileType.NotFound:
+        wild = next((index for index, part in enumerate(parts) if re.search(r"[*?[]", part)), None)
+        if wild is None:
+            raise MobilityError(f"{shown} does not exist.")
+        parts, pattern = parts[:wild], parts[wild:]
+    root = str(PurePosixPath(*parts))
+    listed = system.get_file_info(fs.FileSelector(root, recursive=True, allow_not_found=True))
+    below = {entry.path[len(root) :].lstrip("/"): entry for entry in listed if entry.is_file}
+
+    commits = [entry.mtime_ns or 0 for name, entry in below.items() if name.startswith("_delta_log/")]
+    if commits and not pattern and DELTA in formats:
+        return [File(system, root, parts[-1], sum(entry.size for entry in below.values()), max(commits), DELTA)]
+    if any("_delta_log/" in name for name in below if _matches(name.split("/"), pattern[:1])):
+        # Its Parquet files include deleted rows.
+        raise MobilityError(f"{shown} holds a Delta table. Name the table's own folder, with no pattern.")
+    files = [
+        File(system, entry.path, name, entry.size, entry.mtime_ns or 0, _format(name))
+        for name, entry in sorted(below.items())
+        if _format(name) in formats and not re.search(r"(^|/)[._]", name) and _matches(name.split("/"), pattern)
+    ]
+    if not files:
+        raise MobilityError(f"{shown} has no files that can be read here: {', '.join(formats)}.")
+    return files
+
+
+def signature(files: Collection[File]) -> list[tuple[str, int, int]]:
+    """Changes when a file is added, removed or edited."""
+    return [(file.relative, file.size, file.modified_ns) for file in files]

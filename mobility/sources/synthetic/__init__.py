@@ -1,0 +1,1 @@
+"""A generated city. Nothing in it is real."""

@@ -1,0 +1,106 @@
+"""Java and the Sedona and Delta jars, fetched once per machine."""
+
+import asyncio
+import hashlib
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from filelock import FileLock
+
+from ..errors import MobilityError
+from ..progress import step
+from ..workspace import machine_cache
+
+SUPPORTED_JAVA = ("17", "21")
+# Maven coordinates and SHA-256. Their dependencies duplicate Spark's own, so they are not fetched.
+JARS = {
+    "org.apache.sedona:sedona-spark-shaded-4.1_2.13:1.9.1": (
+        "dcbb4484a51af2a1eaf30848e58991df13202e62507a6e8eedd31309fb1bba40"
+    ),
+    "io.delta:delta-spark_4.1_2.13:4.4.1": "ef0e152d6f43a22a4fed7b65a1b7508cee1e20a70f7d301fb53c6a9225e1b979",
+    "io.delta:delta-storage:4.4.1": "f585818d646cb3625b305270ec24f3e6f0b6ea63ed9bac1ae8f340f8faaeae8f",
+}
+_CENTRAL_ONLY = """<ivysettings><settings defaultResolver="central"/>
+<resolvers><ibiblio name="central" m2compatible="true"/></resolvers></ivysettings>"""
+
+
+def java_home() -> Path:
+    """JAVA_HOME or the `java` on PATH if Spark supports it, else a private OpenJDK 17."""
+    if sys.platform == "win32":
+        raise MobilityError("mobility runs on Linux and macOS. On Windows, install it inside WSL2.")
+    prefix = machine_cache() / "java"
+    private = prefix / "lib" / "jvm"
+    on_path = shutil.which("java")
+    homes = [os.environ.get("JAVA_HOME"), on_path and Path(on_path).resolve().parents[1]]
+    for home in homes:
+        if home and _major_version(Path(home)) in SUPPORTED_JAVA:
+            return Path(home)
+    prefix.mkdir(parents=True, exist_ok=True)
+    with FileLock(prefix.with_suffix(".lock")):
+        if not (prefix / "installed").exists():
+            _install_java(prefix)
+            (prefix / "installed").touch()
+    return private
+
+
+def _major_version(home: Path) -> str | None:
+    release = home / "release"
+    found = release.is_file() and re.search(r'JAVA_VERSION="(\d+)', release.read_text())
+    return found[1] if found else None
+
+
+def _install_java(prefix: Path) -> None:
+    import rattler
+
+    async def install() -> None:
+        packages = await rattler.solve(
+            ["conda-forge"], ["openjdk 17.*"], virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(packages, prefix, cache_dir=prefix.with_name("packages"), show_progress=False)
+
+    try:
+        with step("Installing Java 17 (once)"):
+            # A thread of its own, since notebooks already run an event loop.
+            ThreadPoolExecutor(1).submit(asyncio.run, install()).result()
+    except Exception as error:
+        raise MobilityError(
+            f"Java 17 is missing and could not be downloaded ({error}). Install it and set JAVA_HOME."
+        ) from error
+
+
+def jars() -> list[Path]:
+    folder = machine_cache() / "jars"
+    paths = {name: folder / "{1}-{2}.jar".format(*name.split(":")) for name in JARS}
+    if not all(path.exists() for path in paths.values()):
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"), step("Fetching the Sedona and Delta jars (once)"):
+            for coordinates, path in paths.items():
+                if not path.exists():
+                    _fetch(coordinates, path)
+    return list(paths.values())
+
+
+def _fetch(coordinates: str, path: Path) -> None:
+    pyspark = importlib.util.find_spec("pyspark")
+    assert pyspark and pyspark.origin
+    spark_home = Path(os.environ.get("SPARK_HOME") or Path(pyspark.origin).parent)
+    ivy = next((spark_home / "jars").glob("ivy-*.jar"))
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        Path(scratch, "ivy.xml").write_text(_CENTRAL_ONLY)
+        command = [str(java_home() / "bin" / "java"), "-jar", str(ivy), "-settings", "ivy.xml", "-cache", "ivy"]
+        command += ["-dependency", *coordinates.split(":"), "-confs", "master", "-notransitive"]
+        subprocess.run([*command, "-retrieve", "[artifact]-[revision].[ext]"], cwd=scratch, capture_output=True)
+        fetched = Path(scratch, path.name)
+        if not fetched.exists() or hashlib.sha256(fetched.read_bytes()).hexdigest() != JARS[coordinates]:
+            raise MobilityError(
+                f"Could not download {coordinates} intact from Maven Central. To work offline, "
+                f"put the jars of {', '.join(JARS)} in {path.parent}."
+            )
+        fetched.replace(path)

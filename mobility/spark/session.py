@@ -1,0 +1,119 @@
+"""A Spark session with Delta and Sedona: the caller's, the submitter's, or a private local one."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pyspark import SparkContext
+from pyspark.sql import SparkSession
+
+from ..errors import MobilityError
+from ..privacy import LOOPBACK_SPARK, set_defaults
+from ..progress import output_to
+from .java import jars, java_home
+from .settings import SparkSettings
+
+_DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
+_DELTA_CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
+
+
+def _local_conf(settings: SparkSettings) -> dict[str, object]:
+    return {
+        "spark.master": settings.master or "local[*]",
+        "spark.driver.memory": settings.memory,
+        # Checking the bytecode of Spark's own classes is a tenth of a short run.
+        "spark.driver.extraJavaOptions": "-XX:+UseParallelGC -XX:-BytecodeVerificationRemote",
+        "spark.driver.host": "127.0.0.1",
+        "spark.ui.enabled": False,
+        "spark.sql.shuffle.partitions": 2 * (os.cpu_count() or 1),
+        "spark.databricks.delta.snapshotPartitions": 1,
+    }
+
+
+@contextmanager
+def spark_session(settings: SparkSettings, log: Path) -> Iterator[SparkSession]:
+    """An active session is reused and left running."""
+    active = SparkSession.getActiveSession()
+    if active is not None:
+        if _DELTA_EXTENSION not in (active.conf.get("spark.sql.extensions", "") or ""):
+            raise MobilityError(
+                f"The active SparkSession has no Delta support. Stop it, or build it with spark.jars set to "
+                f"the output of `mobility jars`, spark.sql.extensions={_DELTA_EXTENSION} and "
+                f"spark.sql.catalog.spark_catalog={_DELTA_CATALOG}."
+            )
+        yield active
+        return
+    owns_jvm = SparkContext._gateway is None and "PYSPARK_GATEWAY_PORT" not in os.environ
+    spark = _launch(settings, log) if owns_jvm else _join_running_jvm(settings)
+    try:
+        yield spark
+    finally:
+        spark.stop()
+        if owns_jvm:
+            _end_jvm()
+
+
+def _build(conf: dict[str, object], settings: SparkSettings) -> SparkSession:
+    needed = {
+        "spark.app.name": "mobility",
+        "spark.sql.extensions": _DELTA_EXTENSION,
+        "spark.sql.catalog.spark_catalog": _DELTA_CATALOG,
+        "spark.ui.showConsoleProgress": False,
+    }
+    return SparkSession.builder.config(map={**needed, **conf, **settings.conf}).getOrCreate()  # type: ignore[dict-item]
+
+
+def _launch(settings: SparkSettings, log: Path) -> SparkSession:
+    os.environ["JAVA_HOME"] = str(java_home())
+    set_defaults({"PYSPARK_PYTHON": sys.executable})
+    paths = [str(jar) for jar in jars()]
+    if (settings.master or "local").startswith("local"):
+        set_defaults(LOOPBACK_SPARK)
+        conf = {**_local_conf(settings), "spark.driver.extraClassPath": os.pathsep.join(paths)}
+    else:
+        conf = {"spark.master": settings.master, "spark.jars": ",".join(paths)}
+    with output_to(log):
+        return _build(conf, settings)
+
+
+def _join_running_jvm(settings: SparkSettings) -> SparkSession:
+    """Under spark-submit the JVM is up, and whatever the submitter has set stands."""
+    SparkContext._ensure_initialized()
+    jvm = SparkContext._jvm
+    assert jvm is not None
+    submitted = {pair._1(): pair._2() for pair in jvm.SparkConf().getAll()}
+    conf: dict[str, object] = {}
+    if submitted.get("spark.master", "local").startswith("local"):
+        conf = {**_local_conf(settings), "spark.driver.bindAddress": "127.0.0.1"}
+        del conf["spark.driver.memory"]
+    conf.update(submitted)
+    extensions = [*submitted.get("spark.sql.extensions", "").split(","), _DELTA_EXTENSION]
+    conf["spark.sql.extensions"] = ",".join(dict.fromkeys(filter(None, extensions)))
+    loader = jvm.java.lang.Thread.currentThread().getContextClassLoader()
+    if loader.getResource("org/apache/sedona/spark/SedonaContext.class") is None:
+        for jar in jars():
+            loader.addURL(jvm.java.net.URL(jar.as_uri()))
+        conf["spark.jars"] = ",".join(filter(None, [submitted.get("spark.jars"), *map(str, jars())]))
+    unset = {key: value for key, value in settings.conf.items() if key not in submitted}
+    return _build(conf, SparkSettings(conf=unset))
+
+
+def _end_jvm() -> None:
+    """PySpark leaves its JVM running after `stop`; training wants that memory back."""
+    gateway = SparkContext._gateway
+    assert gateway is not None
+    gateway.shutdown()
+    gateway.proc.stdin.close()
+    gateway.proc.wait()
+    SparkContext._gateway = SparkContext._jvm = None
+
+
+def with_sedona(spark: SparkSession) -> SparkSession:
+    """Register Sedona's functions and joins. That takes seconds, so only stages that need them ask."""
+    if not spark.catalog.functionExists("ST_Polygonize"):
+        from sedona.spark import SedonaContext
+
+        SedonaContext.create(spark)
+    return spark

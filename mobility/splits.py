@@ -1,0 +1,49 @@
+"""The periods that data is cut into."""
+
+from datetime import UTC, datetime
+from typing import Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import model_validator
+
+from .settings import Settings, Share
+
+TRAIN, VALIDATION, TEST = "train", "validation", "test"
+# Rows that are read as a person's past, but neither learned from nor scored.
+HISTORY = "history"
+
+
+class SplitSettings(Settings):
+    by: Literal["auto", "time", "user"] = "auto"
+    validation: Share = 0.1
+    test: Share = 0.1
+    validation_from: datetime | None = None
+    test_from: datetime | None = None
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test leave no rows to train on")
+        if (self.validation_from is None) != (self.test_from is None):
+            raise ValueError("give both validation_from and test_from, or neither")
+        dates = self.dates("UTC")
+        if dates and dates[0] >= dates[1]:
+            raise ValueError("validation_from must come before test_from")
+        if dates and self.by == "user":
+            raise ValueError("dates apply to everyone, so they cannot be combined with by: user")
+        return self
+
+    @property
+    def quantiles(self) -> tuple[float, float]:
+        """The shares of rows that come before the validation period, and before the test period."""
+        return round(1 - self.validation - self.test, 9), round(1 - self.test, 9)
+
+    def dates(self, timezone: str) -> list[int]:
+        """The given starts of validation and test as epoch seconds; empty if there are none."""
+        given = [moment for moment in (self.validation_from, self.test_from) if moment]
+        return [int(day.replace(tzinfo=day.tzinfo or ZoneInfo(timezone)).timestamp()) for day in given]
+
+
+def describe_cuts(cuts: list[int], timezone: str) -> str:
+    first, second = (datetime.fromtimestamp(cut, UTC).astimezone(ZoneInfo(timezone)) for cut in cuts)
+    return f"by time: validation from {first:%Y-%m-%d %H:%M}, test from {second:%Y-%m-%d %H:%M}"

@@ -1,0 +1,152 @@
+"""The Delta tables where stages meet: their schemas, their format version, and access without a JVM."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from deltalake import CommitProperties, DeltaTable, write_deltalake
+
+from .clock import INSTANT
+from .errors import MobilityError
+
+FORMAT_VERSION = 1
+# Workers read the rows whose `shard` they own.
+SHARDS = 1024
+
+_TEXT, _REAL, _COUNT, _FLAG, _WKB = pa.string(), pa.float64(), pa.int64(), pa.bool_(), pa.binary()
+_POSITION = {"lon": _REAL, "lat": _REAL}
+_SPAN = {"started_at": INSTANT, "last_seen_at": INSTANT, "finished_at": INSTANT}
+_RANK = {"model": _TEXT, "rank": _COUNT, "ties": _COUNT, "probability": _REAL}
+_COLUMNS: dict[str, dict[str, pa.DataType]] = {
+    "quality": {"source": _TEXT, "outcome": _TEXT, "reason": _TEXT, "rows": _COUNT},
+    "areas": {"place_id": _TEXT, "name": _TEXT, "geometry": _WKB},
+    "stays": {"user_id": _TEXT, **_SPAN, **_POSITION, "fixes": _COUNT},
+    "fix_days": {"user_id": _TEXT, "day": pa.date32(), "fixes": _COUNT, "rejected": _COUNT},
+    "places": {
+        "place_id": _TEXT,
+        "name": _TEXT,
+        **_POSITION,
+        "category": _TEXT,
+        "train_visits": _COUNT,
+        "train_users": _COUNT,
+        "geometry": _WKB,
+    },
+    "visits": {
+        "user_id": _TEXT,
+        "position": _COUNT,
+        "place_id": _TEXT,
+        **_SPAN,
+        **_POSITION,
+        "category": _TEXT,
+        "activity": _TEXT,
+        "split": _TEXT,
+        "is_target": _FLAG,
+        "shard": _COUNT,
+    },
+    "users": {
+        "user_id": _TEXT,
+        "kept": _FLAG,
+        "reason": _TEXT,
+        "fixes": _COUNT,
+        "rejected_fixes": _COUNT,
+        "active_days": _COUNT,
+        "visits": _COUNT,
+        "train_targets": _COUNT,
+        "validation_targets": _COUNT,
+        "test_targets": _COUNT,
+        "home_place_id": _TEXT,
+        "work_place_id": _TEXT,
+    },
+    "transitions": {"from_place_id": _TEXT, "to_place_id": _TEXT, "transitions": _COUNT, "users": _COUNT},
+}
+SCHEMAS = {name: pa.schema(columns) for name, columns in _COLUMNS.items()}
+VISIT_PREDICTIONS = pa.schema(
+    {
+        "user_id": _TEXT,
+        "position": _COUNT,
+        "started_at": INSTANT,
+        "place_id": _TEXT,
+        **_RANK,
+        "top_place_id": _TEXT,
+        "top_probability": _REAL,
+        "new_place": _FLAG,
+        "new_user": _FLAG,
+        "same_place": _FLAG,
+    }
+)
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """Stored in the Delta commit that writes a table, so that the two cannot part."""
+
+    fingerprint: str  # of all that the table was made from
+    facts: dict[str, Any] = field(default_factory=dict)
+    mobility_format: int = FORMAT_VERSION
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+
+def check_format(version: int, what: str) -> None:
+    if version > FORMAT_VERSION:
+        raise MobilityError(
+            f"{what} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade mobility."
+        )
+
+
+@dataclass(frozen=True)
+class Tables:
+    """A folder of Delta tables. Those named in `versions` are read at that version."""
+
+    root: Path
+    versions: dict[str, int] = field(default_factory=dict)
+
+    def path(self, name: str) -> str:
+        return str(self.root / name)
+
+    def names(self) -> list[str]:
+        return sorted(log.parent.name for log in self.root.glob("*/_delta_log") if any(log.glob("*.json")))
+
+    def pinned(self, *names: str) -> "Tables":
+        return Tables(self.root, {name: self._open(name).version() for name in names})
+
+    def stamp(self, name: str) -> Stamp | None:
+        if name not in self.names():
+            return None
+        for commit in self._open(name).history():
+            note = commit.get("userMetadata") or ""
+            if '"mobility_format"' in note:
+                stored = json.loads(note)
+                check_format(stored["mobility_format"], self.path(name))
+                return Stamp(**stored)
+        return None
+
+    def facts(self, name: str) -> dict[str, Any]:
+        stamp = self.stamp(name)
+        if stamp is None:
+            raise self._missing(name)
+        return stamp.facts
+
+    def read(self, name: str, columns: list[str] | None = None, where: str | None = None) -> pa.Table:
+        """Rows in no particular order."""
+        self.facts(name)
+        delta = self._open(name)
+        table = delta.to_pyarrow_table(columns=columns, filters=where, engine="datafusion")
+        declared = pa.schema(delta.schema().to_arrow())
+        return table.cast(pa.schema(declared.field(column) for column in table.column_names))
+
+    def write(self, name: str, rows: pa.Table | pa.RecordBatchReader, stamp: Stamp) -> None:
+        note = CommitProperties(custom_metadata={"userMetadata": stamp.to_json()})
+        write_deltalake(self.path(name), rows, mode="overwrite", schema_mode="overwrite", commit_properties=note)
+
+    def _open(self, name: str) -> DeltaTable:
+        if name not in self.names():
+            raise self._missing(name)
+        return DeltaTable(self.path(name), version=self.versions.get(name))
+
+    def _missing(self, name: str) -> MobilityError:
+        there = f"It has {', '.join(self.names())}." if self.names() else "Run `mobility prepare` first."
+        return MobilityError(f"There is no table {name!r} in {self.root}. {there}")

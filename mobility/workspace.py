@@ -1,0 +1,63 @@
+"""Where a project's files are stored."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic_core import to_jsonable_python
+
+from .errors import MobilityError
+
+
+def machine_cache() -> Path:
+    """Java and the jars, shared by all projects on this machine."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mobility"
+    return Path(os.environ.get("MOBILITY_CACHE") or default)
+
+
+def fingerprint(*parts: object) -> str:
+    """A short digest of settings and other plain values, equal in every process."""
+    text = json.dumps(to_jsonable_python(parts), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft that takes the place of `path` once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{os.getpid()}-{path.name}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class Workspace:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.tables = root / "tables"
+        self.cache = root / "cache"
+        self.checkpoints = root / "checkpoints"
+        self.metrics = root / "metrics.json"
+        self.log = root / "run.log"
+        self._lock = FileLock(root / ".lock", timeout=0)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        # Traces are personal data, so a new workspace is closed to the machine's other users.
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise MobilityError(
+                f"Another run is using {self.root}. Wait for it, or choose another workspace."
+            ) from None
+        try:
+            yield
+        finally:
+            self._lock.release()
