@@ -34,7 +34,11 @@ class Result:
 
 
 def _default_device() -> torch.device:
-    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+    return (
+        torch.device("cuda", torch.cuda.current_device())
+        if torch.cuda.is_available()
+        else torch.device("cpu")
+    )
 
 
 @dataclass
@@ -65,5 +69,7 @@ class Worker:
 
     def means(self, per_row: dict[str, np.ndarray]) -> dict[str, float]:
         """Each named value's mean over all workers' rows."""
-        sums, counts = self.total([[np.sum(rows) for rows in per_row.values()], [len(rows) for rows in per_row.values()]])
+        sums, counts = self.total(
+            [[np.sum(rows) for rows in per_row.values()], [len(rows) for rows in per_row.values()]]
+        )
         return dict(zip(per_row, (sums / np.maximum(counts, 1)).tolist(), strict=True))

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import safetensors.numpy
 import safetensors.torch
 from torch import nn
@@ -13,7 +15,7 @@ from torch import nn
 from ..geometry import PlaceScheme
 from ..tables import FORMAT_VERSION, check_format
 from .checkpoint import weights_of
-from .job import Job
+from .job import Job, Worker
 
 CARD = "card.json"
 
@@ -78,3 +80,10 @@ def load_arrays(folder: Path) -> dict[str, np.ndarray]:
     texts = json.loads((folder / "texts.json").read_text())
     numbers = safetensors.numpy.load_file(folder / "arrays.safetensors")
     return {**numbers, **{name: np.array(values, object) for name, values in texts.items()}}
+
+
+def save_rows(out: Path, table: str, worker: Worker, rows: pa.Table) -> None:
+    """This worker's part of a table that training adds to the workspace."""
+    folder = out / "tables" / table
+    folder.mkdir(parents=True, exist_ok=True)
+    pq.write_table(rows, folder / f"{worker.rank}.parquet")

@@ -77,10 +77,17 @@ VISITS = Layout(
         "category": Column("text", "venuecategory poicategory categoryname"),
         "split": Column("text"),
         "is_target": Column("flag"),
+    },
+    [[["started_at"]], [["lon", "lat"], ["place_id"]]],
+)
+VISIT_QUERIES = Layout(
+    "visits",
+    {
+        **{name: column for name, column in VISITS.columns.items() if name not in ("split", "is_target")},
         "as_of": Column("time"),
         "arrival_at": Column("time"),
     },
-    [[["started_at"]], [["lon", "lat"], ["place_id"]]],
+    VISITS.needs,
 )
 
 
@@ -133,4 +140,4 @@ ZONES = Layout(
     },
     [],
 )
-COLUMN_NAMES = {name for layout in (FIXES, VISITS, TRIPS, POIS, ROADS, ZONES) for name in layout.columns}
+COLUMN_NAMES = {name for layout in (FIXES, VISITS, VISIT_QUERIES, TRIPS, POIS, ROADS, ZONES) for name in layout.columns}

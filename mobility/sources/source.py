@@ -29,6 +29,7 @@ READERS = {
     DELTA: columnar.delta_parts,
 }
 _SAMPLE_ROWS = 1000
+_SET_ORDER = "Set input.date_order to day-first or month-first."
 _NOT_A_PERSON = r"(?i)^(part|chunk|data)[-_]?\d|(19|20)\d\d[-_]?[01]\d|="
 
 
@@ -144,7 +145,7 @@ def _with_date_orders(pieces: list[Piece], layout: Layout) -> list[Piece]:
                 orders = date_orders(values)
                 if orders and len(orders) == 1:
                     return orders.pop()
-                doubt = doubt or (orders and ambiguous_dates(piece.part.file.uri, values))
+                doubt = doubt or (orders and ambiguous_dates(piece.part.file.uri, values, _SET_ORDER))
             if not doubt:
                 return None
         return doubt or None

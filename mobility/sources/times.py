@@ -60,11 +60,10 @@ def date_orders(values: pa.Array) -> set[DateOrder] | None:
     return {"day-first", "month-first"} if lead == 0 else {"day-first" if lead > 0 else "month-first"}
 
 
-def ambiguous_dates(where: str, values: pa.Array) -> MobilityError:
+def ambiguous_dates(where: str, values: pa.Array, remedy: str) -> MobilityError:
     example = next(text for text in as_text(values).to_pylist() if text and re.match(_NUMERIC_DATE, text))
     return MobilityError(
-        f"{where} has dates such as {example!r}, which could be day or month first. "
-        "Set input.date_order to day-first or month-first."
+        f"{where} has dates such as {example!r}, which could be day or month first. {remedy}"
     )
 
 

@@ -6,11 +6,15 @@ import importlib.util
 import os
 import re
 import shutil
+import ssl
 import subprocess
 import sys
 import tempfile
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import getproxies
 
 from filelock import FileLock
 
@@ -87,6 +91,22 @@ def jars() -> list[Path]:
     return list(paths.values())
 
 
+def _network_options(scratch: Path) -> list[str]:
+    """Java ignores the machine's proxy and certificates, without which many offices reach nothing."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
+
+    options = []
+    if (proxy := urlsplit(getproxies().get("https", ""))).hostname:
+        options += [f"-Dhttps.proxyHost={proxy.hostname}", f"-Dhttps.proxyPort={proxy.port or 80}"]
+    if trusted := ssl.create_default_context().get_ca_certs(binary_form=True):
+        with warnings.catch_warnings(action="ignore"):  # some old roots have irregular serial numbers
+            roots = [pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(der), None) for der in trusted]
+        (scratch / "roots.p12").write_bytes(pkcs12.serialize_java_truststore(roots, NoEncryption()))
+        options.append("-Djavax.net.ssl.trustStore=roots.p12")
+    return options
+
+
 def _fetch(coordinates: str, path: Path) -> None:
     pyspark = importlib.util.find_spec("pyspark")
     assert pyspark and pyspark.origin
@@ -94,7 +114,8 @@ def _fetch(coordinates: str, path: Path) -> None:
     ivy = next((spark_home / "jars").glob("ivy-*.jar"))
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         Path(scratch, "ivy.xml").write_text(_CENTRAL_ONLY)
-        command = [str(java_home() / "bin" / "java"), "-jar", str(ivy), "-settings", "ivy.xml", "-cache", "ivy"]
+        command = [str(java_home() / "bin" / "java"), *_network_options(Path(scratch))]
+        command += ["-jar", str(ivy), "-settings", "ivy.xml", "-cache", "ivy"]
         command += ["-dependency", *coordinates.split(":"), "-confs", "master", "-notransitive"]
         subprocess.run([*command, "-retrieve", "[artifact]-[revision].[ext]"], cwd=scratch, capture_output=True)
         fetched = Path(scratch, path.name)

@@ -1,0 +1,38 @@
+"""Rows that a caller hands over in memory, read by the same rules as files."""
+
+import pandas as pd
+import pyarrow as pa
+
+from ..errors import MobilityError
+from .layouts import Layout
+from .rows import REASON, typed_rows
+from .times import Clock, ambiguous_dates, date_orders
+
+
+def _as_arrow(values: pd.Series) -> pa.Array:
+    try:
+        array = pa.array(values)
+    except pa.ArrowException:  # a mix of types
+        array = pa.array(values.astype("string"))
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def typed_frame(frame: pd.DataFrame, layout: Layout, timezone: str) -> pa.Table:
+    """One typed row for each of the frame's. A caller can mend its input, so a bad row is an error."""
+    found = layout.match([str(name) for name in frame.columns], {})
+    unmet = layout.unmet(found) + ["user_id"] * ("user_id" in layout.columns and "user_id" not in found)
+    if unmet:
+        raise MobilityError(f"The input has no column for {'; '.join(unmet)}. It has {list(frame.columns)}.")
+    raw = {ours: _as_arrow(frame.iloc[:, position]) for ours, position in found.items()}
+    order = None
+    for name, values in raw.items():
+        if layout.columns[name].kind == "time" and (orders := date_orders(values[:1000])):
+            orders = date_orders(values) or orders
+            if len(orders) > 1:
+                raise ambiguous_dates("The input", values, "Write them as 2024-01-31.")
+            order = orders.pop()
+    rows = typed_rows(raw, layout, Clock(timezone, order))
+    if rows[REASON].null_count < len(rows):
+        number, reason = next((n, why) for n, why in enumerate(rows[REASON].to_pylist()) if why)
+        raise MobilityError(f"Row {number} of the input cannot be used: {reason}. Mend or drop it.")
+    return rows
