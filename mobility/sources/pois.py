@@ -1,0 +1,115 @@
+"""Points of interest from CSV, Parquet, OSM and other map files."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import shapely
+
+from ..errors import MobilityError
+from .files import File, find_files
+from .layouts import POIS
+from .rows import REASON, typed_rows
+from .settings import InputSettings
+from .shapes import FORMATS, OSM_FORMATS, read_features
+from .source import READERS, open_source
+from .times import Clock
+from .values import to_numpy
+
+_OSM_KEYS = ("amenity", "shop", "tourism", "leisure", "office", "craft", "historic", "aeroway", "railway")
+_OSM_TAG = re.compile(r'"([^"]+)"=>"((?:[^"\\]|\\.)*)"')
+_OSM_STOPS = {"aerodrome", "terminal", "gate", "heliport", "station", "halt", "subway_entrance", "tram_stop"}
+# Mapped in great numbers, and nobody's destination.
+_OSM_FURNITURE = {
+    *("bench", "waste_basket", "waste_disposal", "recycling", "bicycle_parking", "parking_space", "clock"),
+    *("parking_entrance", "post_box", "telephone", "vending_machine", "drinking_water", "information", "no"),
+}
+
+
+def list_pois(location: str) -> list[File]:
+    return find_files(location, list(dict.fromkeys([*READERS, *FORMATS])))
+
+
+def read_pois(
+    files: list[File], settings: InputSettings, timezone: str
+) -> tuple[pa.Table, dict[str | None, int]]:
+    """`lon, lat, category, weight` of the usable POIs, and how many were kept (None) or rejected, by reason.
+
+    Every weight is 1 unless the files have a `poi_weight` column.
+    """
+    kept, counts = [], Counter[str | None]({None: 0})
+    for file in [file for file in files if file.format != ".txt"] or files:
+        for rows, weighted in _rows_of(file, settings, timezone):
+            weight = to_numpy(rows["poi_weight"]) if weighted else np.ones(len(rows))
+            reason = pc.coalesce(
+                rows[REASON],
+                pc.if_else(rows["poi_category"].is_null(), "missing category", None),
+                pc.if_else(pa.array(weight > 0), None, "no positive weight"),
+            )
+            counts.update(reason.to_pylist())
+            columns = {name: rows[f"poi_{name}"] for name in ("lon", "lat", "category")}
+            kept.append(pa.table({**columns, "weight": weight}).filter(reason.is_null()))
+    if not counts[None]:
+        reasons = "".join(f"; {rows:,} {reason}" for reason, rows in counts.items() if reason)
+        raise MobilityError(
+            f"{files[0].uri} has no usable POIs{reasons}. Check input.columns, or remove input.pois."
+        )
+    return pa.concat_tables(kept), dict(counts)
+
+
+def _rows_of(file: File, settings: InputSettings, timezone: str) -> Iterator[tuple[pa.Table, bool]]:
+    """Typed rows, and whether they come with weights."""
+    if file.format in READERS and not _is_geoparquet(file):
+        source = open_source([file], POIS, settings, timezone)
+        yield source.read_all(), source.has("poi_weight")
+        return
+    is_osm = file.format in OSM_FORMATS
+    for layer in ("points", "multipolygons") if is_osm else ("",):
+        features = read_features(file, layer)
+        points = shapely.point_on_surface(features.shapes)
+        points[shapely.is_empty(points)] = None
+        raw = {"poi_lon": pa.array(shapely.get_x(points)), "poi_lat": pa.array(shapely.get_y(points))}
+        if is_osm:
+            categories = pa.array(map(_osm_category, features.attributes.to_pylist()), pa.string())
+            yield (
+                typed_rows({**raw, "poi_category": categories}, POIS, Clock("UTC")).filter(
+                    categories.is_valid()
+                ),
+                False,
+            )
+            continue
+        for name in ("poi_category", "poi_weight"):
+            if (values := features.column(POIS, name, settings)) is not None:
+                raw[name] = values
+        if "poi_category" not in raw:
+            raise MobilityError(
+                f"{file.uri} has no category. Its properties are {', '.join(features.attributes.column_names)}. "
+                "Name one in input.columns.poi_category."
+            )
+        yield typed_rows(raw, POIS, Clock("UTC")), "poi_weight" in raw
+
+
+def _is_geoparquet(file: File) -> bool:
+    if file.format != ".parquet":
+        return False
+    try:
+        return b"geo" in (pq.read_schema(file.path, filesystem=file.system).metadata or {})
+    except pa.ArrowException:
+        return False  # the tabular reader says what is wrong with it
+
+
+def _osm_category(feature: dict[str, str | None]) -> str | None:
+    """Such as "cafe", "bakery shop" or "office". GDAL gives some tags a column and packs the rest in one."""
+    tags = {**feature, **dict(_OSM_TAG.findall(feature.get("other_tags") or ""))}
+    for key in _OSM_KEYS:
+        value = (tags.get(key) or "no").split(";")[0].strip()
+        if value in _OSM_FURNITURE or (key in ("aeroway", "railway") and value not in _OSM_STOPS):
+            continue
+        if key == "office" or value == "yes":
+            return key
+        return value.replace("_", " ") + (" shop" if key == "shop" else "")
+    return None
