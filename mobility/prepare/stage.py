@@ -64,7 +64,9 @@ class Run:
                     for reason, rows in sorted(counts.items(), key=lambda item: item[0] or "")
                     if rows or reason is None
                 ]
-                self._write(output, Stamp(digest, {**output.facts, "quality": quality}))
+                self._write(
+                    output, Stamp(digest, {**output.facts, "quality": quality, "written_with": makes})
+                )
         self.quality += map(tuple, self.tables.facts(makes[0])["quality"])
         return fingerprint(digest, self.tables.pinned(*makes).versions)
 

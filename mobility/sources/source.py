@@ -1,7 +1,7 @@
 """An input's files, checked before any engine starts, and read part by part wherever the work runs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -89,6 +89,16 @@ def list_source(location: str, layout: Layout) -> list[File]:
     return [file for file in files if file.format != ".txt"] or files
 
 
+def read_header(file: File, layout: Layout, settings: InputSettings) -> Sequence[str]:
+    with _naming(file):
+        parts = (
+            geolife.parts([file]) if file.format == ".plt" else READERS[file.format](file, layout, settings)
+        )
+    if not parts:
+        raise MobilityError(f"{file.uri} has no rows.")
+    return parts[0].header
+
+
 def open_source(files: list[File], layout: Layout, settings: InputSettings, timezone: str) -> Source:
     """Read every file's header, and refuse what would be misread."""
     tracks = geolife.parts([file for file in files if file.format == ".plt"])
@@ -107,7 +117,9 @@ def open_source(files: list[File], layout: Layout, settings: InputSettings, time
     present = {comparable(name) for piece in tabular for name in piece.part.header}
     for ours, theirs in settings.columns.items():
         if tabular and ours in layout.columns and comparable(theirs) not in present:
-            raise MobilityError(f"input.columns maps {ours} to {theirs!r}, but {files[0].uri} has no such column.")
+            raise MobilityError(
+                f"input.columns maps {ours} to {theirs!r}, but {files[0].uri} has no such column."
+            )
     for piece in source.pieces:
         for raw in piece.raw():
             sample = {name: values[:: len(values) // _SAMPLE_ROWS + 1] for name, values in raw.items()}

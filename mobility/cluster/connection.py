@@ -1,0 +1,52 @@
+"""A connection to Ray: the caller's, a cluster's by address, or a private local one."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..errors import MobilityError
+from ..privacy import LOOPBACK_RAY, ray_daemon_home, set_defaults, without_credentials
+from ..progress import output_to
+from ..workspace import Workspace
+from .settings import RaySettings
+
+_QUIET_AND_QUICK = {
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # a worker's report waits for the next check
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+
+
+@contextmanager
+def connected(settings: RaySettings, workspace: Workspace) -> Iterator[Path | None]:
+    """Yields the user's home folder if the cluster is a private one, whose workers have to be given it back."""
+    address = settings.address or os.environ.get("RAY_ADDRESS")
+    set_defaults(_QUIET_AND_QUICK if address else {**_QUIET_AND_QUICK, **LOOPBACK_RAY})
+    import ray
+
+    if ray.is_initialized():
+        yield None
+        return
+    try:
+        if address:
+            try:
+                ray.init(address, logging_level=logging.WARNING, log_to_driver=False)
+            except ConnectionError as error:
+                raise MobilityError(
+                    f"No Ray cluster answers at {without_credentials(address)}: {error}"
+                ) from error
+        else:
+            with output_to(workspace.log), ray_daemon_home(workspace.cache / "ray-home"):
+                ray.init(
+                    "local",
+                    num_cpus=max(settings.workers * (settings.cpus_per_worker or 1), os.cpu_count() or 1),
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                    _node_ip_address="127.0.0.1",
+                )
+        yield None if address else Path.home()
+    finally:
+        ray.shutdown()

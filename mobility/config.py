@@ -1,0 +1,144 @@
+"""Reads a config, and gathers each component's own settings into one."""
+
+import difflib
+import os
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, Field, SerializeAsAny, ValidationError
+
+from .cluster.settings import RaySettings
+from .errors import MobilityError
+from .learning.settings import ModelSettings
+from .prepare.settings import Preparation
+from .registry.settings import MlflowSettings
+from .sources.settings import PATH_KEYS
+from .tasks import PACKAGES
+
+_Checked = TypeVar("_Checked", bound=BaseModel)
+
+
+class Config(Preparation):
+    name: str = Field(pattern=r"^\w[\w. -]*$", coerce_numbers_to_str=True)
+    workspace: Path
+    model: SerializeAsAny[ModelSettings] | None
+    ray: RaySettings = RaySettings()
+    mlflow: MlflowSettings = MlflowSettings()
+    file: Path | None = Field(None, exclude=True)
+
+
+def load_config(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
+    """Paths in a file are relative to that file; in a mapping or an override, to the current folder."""
+    file = None if isinstance(source, Mapping) else Path(source).absolute()
+    values = deepcopy(dict(source)) if isinstance(source, Mapping) else _read(Path(source))
+    base = file.parent if file else Path.cwd()
+    values = _anchored(values, base)
+    for override in overrides:
+        _override(values, override)
+    values = _anchored(values, Path.cwd())
+    if file:
+        values.setdefault("name", file.stem)
+    values.setdefault("workspace", base / "runs" / str(values.get("name")))
+    inputs = values.get("input")
+    values.setdefault(
+        "task", "destination" if isinstance(inputs, dict) and inputs.get("trips") else "next-location"
+    )
+    where = str(source) if file else "The config"
+    model = _model(values["task"], values.get("model", {}), where)
+    return _validated(Config, {**values, "model": model, "file": file}, where)
+
+
+def _parse(text: str | bytes, where: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError) as error:
+        raise MobilityError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        values = _parse(path.read_bytes(), str(path))
+    except OSError as error:
+        raise MobilityError(f"{path} cannot be read: {error.strerror}.") from None
+    if not isinstance(values, dict):
+        raise MobilityError(f"{path} is not a config: it needs keys such as name, timezone and input.")
+    return values
+
+
+def _absolute(path: object, base: Path) -> object:
+    if not isinstance(path, str | PathLike) or "://" in str(path):
+        return path
+    return os.path.normpath(base / Path(path).expanduser())
+
+
+def _anchored(values: dict[str, Any], base: Path) -> dict[str, Any]:
+    """Make paths absolute, and spell the model as a mapping."""
+    if "workspace" in values:
+        values["workspace"] = _absolute(values["workspace"], base)
+    if isinstance(inputs := values.get("input"), dict):
+        inputs.update({key: _absolute(inputs[key], base) for key in PATH_KEYS if key in inputs})
+    if isinstance(values.get("model"), str):
+        values["model"] = {"name": values["model"]}
+    if isinstance(model := values.get("model"), dict) and ".py:" in str(model.get("name")):
+        model["name"] = _absolute(model["name"], base)
+    return values
+
+
+def _override(values: dict[str, Any], override: str) -> None:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise MobilityError(f"{override!r} is not a setting. Write key=value, such as model.epochs=5.")
+    *parents, last = key.split(".")
+    for parent in parents:
+        inner = values.get(parent)
+        if not isinstance(inner, dict):
+            values[parent] = {"name": inner} if parent == "model" and inner else {}
+        values = values[parent]
+    is_path = key == "workspace" or (parents == ["input"] and last in PATH_KEYS)
+    values[last] = text if is_path and text != "null" else _parse(text, override)
+
+
+def _model(task: object, given: Any, where: str) -> ModelSettings | None:
+    if not isinstance(task, str) or task not in PACKAGES:
+        raise MobilityError(f"{where}: task must be {' or '.join(PACKAGES)}, not {task!r}.")
+    if given is not None and not isinstance(given, dict):
+        raise MobilityError(f"{where}: model must be a name, or a mapping with `name` and its settings.")
+    if given is None or given.get("name") == "none":
+        return None
+    models = import_module(f".{PACKAGES[task]}.settings", __package__)
+    name = str(given.get("name", models.DEFAULT_MODEL))
+    try:
+        kind = models.settings_class(name) if hasattr(models, "settings_class") else models.MODELS[name]
+    except KeyError:
+        raise MobilityError(
+            f"{where}: {task} has no model {name!r}. Choose {', '.join(models.MODELS)} or none."
+        ) from None
+    return _validated(kind, {**given, "name": name}, where, "model")
+
+
+def _validated(kind: type[_Checked], values: dict[str, Any], where: str, *prefix: str) -> _Checked:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as invalid:
+        faults = []
+        for error in invalid.errors():
+            key = ".".join(map(str, (*prefix, *error["loc"])))
+            if error["type"] == "extra_forbidden":
+                faults.append(f"{key} is not a setting{_suggestion(kind, error['loc'])}")
+            elif error["type"] == "missing":
+                faults.append(f"{key} is missing")
+            else:
+                faults.append(f"{key}: " * bool(key) + error["msg"].removeprefix("Value error, "))
+        raise MobilityError(f"{where}: {'; '.join(faults)}.") from None
+
+
+def _suggestion(kind: Any, location: tuple[int | str, ...]) -> str:
+    for parent in location[:-1]:
+        kind = getattr(kind, "model_fields", {}).get(parent, Field()).annotation
+    close = difflib.get_close_matches(str(location[-1]), getattr(kind, "model_fields", {}), 1)
+    return f" (did you mean {close[0]}?)" if close else ""

@@ -1,0 +1,40 @@
+"""Decides whether a new version takes the champion alias."""
+
+from pathlib import Path
+
+from ..learning.stored import Card
+from ..tables import Tables
+from ..tasks import Predictor, load_predictor, training_of
+from .store import Store
+
+
+def challenge(store: Store, version: str, folder: Path, tables: Tables, config_path: str) -> str:
+    """Move the alias only if `version` does at least as well on its own validation targets. Says what happened."""
+    incumbent = store.champion()
+    if incumbent is None:
+        store.crown(version)
+        return f"Version {version} is the champion."
+    card, champion = Card.load(folder), store.load().get_raw_model()
+    training = training_of(card.task)
+    validation_from = tables.facts(training.TABLES[0])["validation_from"]
+    obstacle = None
+    if (champion.card.task, champion.card.question) != (card.task, card.question):
+        obstacle = "it has other places or other inputs"
+    elif champion.card.train_rows != card.train_rows and champion.card.trained_until >= validation_from:
+        obstacle = "it may have trained on the new validation rows"
+    if obstacle:
+        return (
+            f"Version {incumbent.version} stays the champion: {obstacle}, so the two cannot be compared. "
+            f"To switch, run: mobility promote {config_path} {version}"
+        )
+
+    def score(predictor: Predictor) -> float:
+        sums, counts = zip(*map(predictor.score_validation, training.validation_rows(tables)), strict=True)
+        return sum(sums) / sum(counts)
+
+    new, old = score(load_predictor(folder)), score(champion)
+    scores = f"validation score {new:.4f} for version {version}, {old:.4f} for version {incumbent.version}"
+    if new >= old:
+        store.crown(version)
+        return f"Version {version} is the new champion: {scores}."
+    return f"Version {incumbent.version} stays the champion: {scores}."

@@ -1,0 +1,165 @@
+"""Runs and model versions in MLflow."""
+
+import json
+import logging
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import mlflow
+from mlflow import MlflowClient, MlflowException
+from mlflow.entities import Metric, Param
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.pyfunc import PyFuncModel
+
+from ..errors import MobilityError
+from ..learning.job import Epoch
+from ..privacy import without_credentials
+from ..workspace import Workspace
+from .packaging import package_model
+from .settings import MlflowSettings
+
+CHAMPION = "champion"
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _metric_name(key: str) -> str:
+    """MLflow refuses the @ of acc@1."""
+    return re.sub(r"[^\w./ -]", "_", key.replace("@", "_at_"))
+
+
+class Store:
+    def __init__(self, name: str, settings: MlflowSettings, workspace: Workspace) -> None:
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        self.uri = settings.uri or f"sqlite:///{workspace.root / 'mlflow.db'}"
+        self.registry_uri = settings.registry_uri or self.uri
+        self.experiment = settings.experiment or name
+        self.model = settings.model or name
+        # A database would otherwise put artifacts in whatever folder the command was run from.
+        is_server = self.uri.startswith(("http", "databricks"))
+        self._artifacts = None if is_server else (workspace.root / "artifacts").as_uri()
+        self.client = MlflowClient(self.uri, self.registry_uri)
+
+    @property
+    def champion_uri(self) -> str:
+        return f"models:/{self.model}@{CHAMPION}"
+
+    def experiment_id(self) -> str:
+        """Also shows, before any training, that the store answers."""
+        try:
+            with _few_retries():
+                found = self.client.get_experiment_by_name(self.experiment)
+        except MlflowException as error:
+            cause = without_credentials(f"MLflow at {self.uri} does not answer: {error.message[:200]}")
+            raise MobilityError(f"{cause}. Start it, or change mlflow.uri.") from None
+        return (
+            found.experiment_id if found else self.client.create_experiment(self.experiment, self._artifacts)
+        )
+
+    def has_run(self, run_id: str) -> bool:
+        try:
+            return self.client.get_run(run_id).info.lifecycle_stage == "active"
+        except MlflowException:
+            return False
+
+    @contextmanager
+    def run(self, name: str, config: Mapping[str, Any], tags: Mapping[str, str]) -> Iterator[str]:
+        """Yields the id of a run that ends as FINISHED or FAILED."""
+        run_id = self.client.create_run(self.experiment_id(), tags=dict(tags), run_name=name).info.run_id
+        status = "FAILED"
+        try:
+            shown = json.loads(without_credentials(json.dumps(config)))
+            self.client.log_batch(
+                run_id, params=[Param(_metric_name(key), str(value)) for key, value in _flat(shown)]
+            )
+            self.client.log_dict(run_id, shown, "config.yaml")
+            yield run_id
+            status = "FINISHED"
+        finally:
+            self.client.set_terminated(run_id, status)
+
+    def log_results(self, run_id: str, metrics: dict[str, Any], curves: list[Epoch]) -> None:
+        now = int(time.time() * 1000)
+        final = [(key.replace("models.", "test.", 1), value, 0) for key, value in _flat(metrics)]
+        per_epoch = [
+            (key, value, int(epoch["epoch"]))
+            for epoch in curves
+            for key, value in epoch.items()
+            if key != "epoch"
+        ]
+        numbers = [row for row in final + per_epoch if isinstance(row[1], int | float)]
+        self.client.log_batch(
+            run_id, [Metric(_metric_name(key), value, now, step) for key, value, step in numbers]
+        )
+        self.client.log_dict(run_id, metrics, "metrics.json")
+
+    def register(self, run_id: str, folder: Path, tags: Mapping[str, str]) -> str:
+        """Store a trained model's folder as a new version, and return its number."""
+        with TemporaryDirectory() as scratch:
+            package_model(folder, Path(scratch, "model"))
+            self.client.log_artifacts(run_id, str(Path(scratch, "model")), "model")
+        try:
+            self.client.create_registered_model(self.model)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
+        return str(self.client.create_model_version(self.model, source, run_id, dict(tags)).version)
+
+    def champion(self) -> ModelVersion | None:
+        try:
+            version = self.client.get_registered_model(self.model).aliases.get(CHAMPION)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
+        return self.client.get_model_version(self.model, version) if version else None
+
+    def crown(self, version: str) -> None:
+        try:
+            self.client.set_registered_model_alias(self.model, CHAMPION, version)
+        except MlflowException as error:
+            raise MobilityError(f"{self.model} has no version {version}: {error.message}") from None
+
+    def load(self, uri: str | None = None) -> PyFuncModel:
+        if uri is None and self.champion() is None:
+            raise MobilityError(f"{self.model} has no champion yet. Run `mobility run` first.")
+        # load_model reads the process-wide addresses, which are the caller's and are put back.
+        before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+        registry_before = mlflow.get_registry_uri() if before else None
+        mlflow.set_tracking_uri(self.uri)
+        mlflow.set_registry_uri(self.registry_uri)
+        try:
+            return mlflow.pyfunc.load_model(uri or self.champion_uri, suppress_warnings=True)
+        except (MlflowException, OSError) as error:
+            raise MobilityError(
+                without_credentials(f"{uri or self.champion_uri} cannot be loaded: {error}")
+            ) from error
+        finally:
+            mlflow.set_tracking_uri(before)  # type: ignore[arg-type]
+            mlflow.set_registry_uri(None if registry_before == before else registry_before)  # type: ignore[arg-type]
+
+
+@contextmanager
+def _few_retries() -> Iterator[None]:
+    """By default MLflow keeps trying a dead server for minutes."""
+    name = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+    ours = name not in os.environ
+    os.environ.setdefault(name, "1")
+    try:
+        yield
+    finally:
+        if ours:
+            del os.environ[name]

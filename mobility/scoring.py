@@ -1,0 +1,97 @@
+"""Turns files of visits, raw fixes or trips into a served model's input, without Spark."""
+
+from collections import Counter
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .config import Config
+from .errors import MobilityError
+from .progress import say
+from .sources.files import File
+from .sources.layouts import FIXES, TRIP_QUERIES, VISIT_QUERIES, Layout, comparable
+from .sources.rows import EMPTY_ROW, REASON
+from .sources.source import list_source, open_source, read_header
+
+# Any of these columns makes a file one of visits. Without them it is one of raw fixes.
+_ONLY_IN_VISITS = {"finished_at", "last_seen_at", "place_id", "as_of", "arrival_at", "category"}
+
+
+def read_queries(location: str, config: Config) -> pd.DataFrame:
+    if config.task == "destination":
+        rows = _read(list_source(location, TRIP_QUERIES), TRIP_QUERIES, config)
+        rows = rows.filter(pc.not_equal(rows[REASON], EMPTY_ROW).fill_null(True))
+        if rows[REASON].null_count < len(rows):
+            # Answers are numbered by row, so none can be left out.
+            row = pc.index(rows[REASON].is_valid(), True).as_py()
+            raise MobilityError(
+                f"Trip {row} of {location} cannot be used: {rows[REASON][row]}. Mend or drop it."
+            )
+        return _frame(rows)
+    files = list_source(location, FIXES)
+    if _holds_visits(files[0], config):
+        rows = _read(files, VISIT_QUERIES, config)
+        _account(location, Counter(rows[REASON].to_pylist()))
+        return _frame(rows.filter(rows[REASON].is_null()))
+    return _stays(location, _read(files, FIXES, config), config)
+
+
+def _read(files: list[File], layout: Layout, config: Config) -> pa.Table:
+    # The mapping describes the training files. A file that has our own names needs none.
+    present = {comparable(name) for name in read_header(files[0], layout, config.input)}
+    columns = {ours: theirs for ours, theirs in config.input.columns.items() if comparable(theirs) in present}
+    return open_source(
+        files, layout, config.input.model_copy(update={"columns": columns}), config.timezone
+    ).read_all()
+
+
+def _holds_visits(file: File, config: Config) -> bool:
+    try:
+        header = read_header(file, VISIT_QUERIES, config.input)
+    except MobilityError:
+        if config.input.visits and not _has_header(file, FIXES, config):
+            raise
+        return False
+    found = VISIT_QUERIES.match(header, config.input.columns)
+    named_as_visits = comparable(header[found["started_at"]]).startswith("start")
+    return file.format != ".plt" and bool(
+        config.input.visits or named_as_visits or _ONLY_IN_VISITS & set(found)
+    )
+
+
+def _has_header(file: File, layout: Layout, config: Config) -> bool:
+    try:
+        read_header(file, layout, config.input)
+    except MobilityError:
+        return False
+    return True
+
+
+def _frame(rows: pa.Table) -> pd.DataFrame:
+    return rows.select([name for name in rows.column_names if rows[name].null_count < len(rows)]).to_pandas()
+
+
+def _account(location: str, counts: Counter[str | None]) -> None:
+    rejected = ", ".join(f"{rows:,} {reason}" for reason, rows in counts.items() if reason and rows)
+    if not counts[None]:
+        raise MobilityError(f"{location} has no usable row: {rejected}.")
+    if rejected:
+        say(f"Left out of {counts.total():,} rows: {rejected}")
+
+
+def _stays(location: str, fixes: pa.Table, config: Config) -> pd.DataFrame:
+    from .prepare.traces import analyse_traces
+
+    traces = analyse_traces(fixes, config.clean, config.stays, config.timezone)
+    _account(location, traces.counts)
+    stays = traces.stays.drop_columns("fixes").to_pandas()
+    if stays.empty:
+        raise MobilityError(
+            f"{location} holds no stay of {config.stays.model_dump()['min_duration']} to predict from."
+        )
+    if without := len(traces.fix_days["user_id"].unique()) - stays["user_id"].nunique():
+        say(f"No prediction for {without:,} users, whose fixes hold no stay")
+    # A last stay that no later fix ended is still going on.
+    going_on = ~stays.duplicated("user_id", keep="last") & (stays["finished_at"] == stays["last_seen_at"])
+    return stays.assign(as_of=stays["last_seen_at"].where(going_on))
