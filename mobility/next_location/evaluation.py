@@ -23,23 +23,27 @@ class Outcomes:
     probability: np.ndarray  # given to the true place; NaN if it was not named
     top_place: np.ndarray  # -1 if nothing was named
     top_probability: np.ndarray
+    likelihood: np.ndarray  # of what happened: the true place, or else any place that was not named
 
 
 def evaluate(scorer: Scorer, histories: Histories, samples: Samples) -> Outcomes:
-    parts = [[np.zeros(0, int)] * 5]
+    parts = [[np.zeros(0, int)] * 6]
     for batch in in_batches(samples):
         scores = scorer(batch)
         is_true = scores.places == histories.place[batch.current + 1][:, None]
         truth = np.where(is_true.any(axis=1), is_true.argmax(axis=1), -1)
         ranks, top = Ranks.of(scores.probability, truth), (np.arange(len(batch)), scores.best(1)[:, 0])
         top_place = np.where(np.isnan(scores.probability[top]), -1, scores.places[top])
+        probability = true_scores(scores.probability, truth)
+        unnamed = 1 - np.nansum(scores.probability, axis=1)
         parts.append(
             [
                 ranks.best,
                 ranks.ties,
-                true_scores(scores.probability, truth),
+                probability,
                 top_place,
                 scores.probability[top],
+                np.where(truth < 0, unnamed, probability),
             ]
         )
     best, ties, *rest = (np.concatenate(column) for column in zip(*parts, strict=True))

@@ -45,6 +45,9 @@ def in_batches(samples: Samples, size: int = 512) -> Iterator[Samples]:
 
 class Forecaster(ABC):
     holds_user_data: ClassVar[bool]
+    # Whether the best epoch is the one with the highest validation likelihood, and not the highest MRR.
+    chosen_by_likelihood: ClassVar[bool] = False
+    extra_output: ClassVar[dict[str, str]] = {}  # the columns of `Scores.explain`, and their MLflow types
     network: nn.Module
 
     def __init__(self, knowledge: Knowledge, settings: Any) -> None:

@@ -20,7 +20,7 @@ from ..splits import VALIDATION
 from .evaluation import evaluate
 from .forecaster import forecaster_class, in_batches
 from .histories import Histories, Samples
-from .settings import MODELS
+from .settings import settings_class
 
 _ORDER = ("user_id", "started_at", "finished_at", "place_id")
 
@@ -31,7 +31,7 @@ class Predictor:
         **{"lon": "double", "lat": "double"},
         **dict.fromkeys(("place_id", "category", "as_of", "arrival_at"), "string"),
     }
-    OUTPUT: ClassVar = {
+    _COMMON_OUTPUT: ClassVar = {
         "user_id": "string",
         "rank": "long",
         "place_id": "string",
@@ -43,9 +43,10 @@ class Predictor:
     def __init__(self, folder: Path) -> None:
         self.card = Card.load(folder)
         self.scheme = PlaceScheme.load(folder, self.card.places)
-        settings = MODELS[self.card.model["name"]](**self.card.model)
+        settings = settings_class(self.card.model["name"])(**self.card.model)
         self.model = forecaster_class(settings)(load_arrays(folder), settings)
         load_weights(folder, self.model.network)
+        self.OUTPUT = {**self._COMMON_OUTPUT, **self.model.extra_output}
 
     @torch.no_grad()
     def predict(self, rows: pd.DataFrame, top: int = 5) -> pd.DataFrame:

@@ -22,7 +22,7 @@ from .histories import Histories
 from .models.markov import BASELINES
 from .windows import training_places
 
-TABLES = ("visits", "users", "places", "transitions")
+TABLES = ("visits", "users", "places", "transitions", "place_pois")
 _VISITS_AT_ONCE = 2_000_000
 
 
@@ -58,8 +58,12 @@ def train(job: Job, plan: Plan, worker: Worker, out: Path) -> Result:
     scorer = model.scorer(histories)
 
     def validate() -> dict[str, float]:
-        metrics = summarise(evaluate(scorer, histories, validation), worker)
-        return {"score": metrics["mrr"], **{f"validation_{key}": metrics[key] for key in ("acc@1", "mrr")}}
+        outcomes = evaluate(scorer, histories, validation)
+        metrics = summarise(outcomes, worker)
+        score = metrics["mrr"]
+        if model.chosen_by_likelihood:
+            score = worker.means({"log": np.log(np.maximum(outcomes.likelihood, 1e-12))})["log"]
+        return {"score": score, **{f"validation_{key}": metrics[key] for key in ("acc@1", "mrr")}}
 
     examples, loss_of = model.examples(histories, histories.samples(TRAIN))
     curves = fit(model.network, examples, loss_of, validate, job.model, worker, job.seed)

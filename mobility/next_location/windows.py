@@ -128,7 +128,7 @@ class Windows:
         return {name: self._tensor(values) for name, values in columns.items()}
 
     def batch(self, samples: Samples) -> Batch:
-        """[batch] `user` and `length`; the rest are [batch, steps], oldest first, padded with the last visit."""
+        """`user` and `length` are [batch]; the rest [batch, steps], oldest first, padded with the last."""
         settings, histories, current = self._model.settings, self._histories, samples.current
         first = histories.first_since(current, samples.posed - int(settings.window.total_seconds()))
         first = np.maximum(first, current - settings.max_visits + 1)

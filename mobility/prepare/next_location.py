@@ -4,8 +4,10 @@ from ..errors import MobilityError
 from ..progress import say
 from ..sources.files import signature
 from ..sources.layouts import FIXES, VISITS
+from ..sources.pois import list_pois, read_pois
 from ..sources.rows import REASON
 from ..sources.source import Source, list_source, open_source
+from ..tables import SCHEMAS
 from .schemes import make_scheme
 from .settings import Preparation
 from .stage import Output, Run
@@ -14,7 +16,8 @@ _VISIT_TABLES = ["visits", "users", "places", "transitions"]
 
 
 def prepare_next_location(run: Run) -> None:
-    (_from_fixes if run.settings.input.fixes else _from_visits)(run)
+    visits = (_from_fixes if run.settings.input.fixes else _from_visits)(run)
+    _pois_of_places(run, visits)
     kept = run.tables.read("users", ["kept"])["kept"].to_pylist()
     say(f"  users: {sum(kept):,} of {len(kept):,} kept; split {run.tables.facts('visits')['split']}")
 
@@ -44,7 +47,7 @@ def _rules(settings: Preparation) -> list[object]:
     return [settings.timezone, settings.users, settings.split, settings.users.sample_users and settings.seed]
 
 
-def _from_fixes(run: Run) -> None:
+def _from_fixes(run: Run) -> str:
     settings = run.settings
     stays = prepare_stays(run)
     scheme, facts = make_scheme(run, _method(settings), settings.places)
@@ -56,7 +59,7 @@ def _from_fixes(run: Run) -> None:
         output = visit_tables(rows, run.read("fix_days"), scheme, settings, set())
         return Output(output.tables, facts={**facts, **output.facts})
 
-    run.stage("Visits", _VISIT_TABLES, [stays, facts, _rules(settings)], build)
+    return run.stage("Visits", _VISIT_TABLES, [stays, facts, _rules(settings)], build)
 
 
 def _visits_method(source: Source, settings: Preparation) -> str:
@@ -73,7 +76,7 @@ def _visits_method(source: Source, settings: Preparation) -> str:
     return _method(settings)
 
 
-def _from_visits(run: Run) -> None:
+def _from_visits(run: Run) -> str:
     settings = run.settings
     assert settings.input.visits
     files = list_source(settings.input.visits, VISITS)
@@ -97,3 +100,19 @@ def _from_visits(run: Run) -> None:
     run.stage(
         "Visits", _VISIT_TABLES, [signature(files), settings.input.reading(), facts, _rules(settings)], build
     )
+
+
+def _pois_of_places(run: Run, visits: str) -> None:
+    settings = run.settings
+    files = list_pois(settings.input.pois) if settings.input.pois else []
+
+    def build() -> Output:
+        if not files:
+            return Output({"place_pois": SCHEMAS["place_pois"].empty_table()})
+        from .pois import nearby_pois
+
+        pois, counts = read_pois(files, settings.input, settings.timezone)
+        around = nearby_pois(run.read("places"), pois, settings.pois.radius_m, ["place_id"])
+        return Output({"place_pois": around}, {"pois": counts})
+
+    run.stage("POIs", ["place_pois"], [visits, signature(files), settings.pois.radius_m], build)

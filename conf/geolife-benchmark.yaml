@@ -1,0 +1,8 @@
+# Hong et al.'s GeoLife benchmark: ready-made visits whose split and is_target columns fix the protocol.
+# Paths are relative to this file.
+name: geolife-benchmark
+task: next-location
+timezone: UTC  # the benchmark's weekdays and hours are on this clock, as published models read them
+workspace: ../runs/geolife-benchmark
+input:
+  visits: ../../shared/data/benchmarks/geolife_visits.csv
