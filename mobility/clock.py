@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 INSTANT = pa.timestamp("us", tz="UTC")
 HOUR_S = 3600
 DAY_S = 86400
+WEEK_HOURS = 168
 _EPOCH_WEEKDAY = 3  # 1970-01-01 was a Thursday
 
 
@@ -28,3 +29,8 @@ def hour_of_day(local_s: np.ndarray) -> np.ndarray:
 def weekday(local_s: np.ndarray) -> np.ndarray:
     """Monday is 0."""
     return (local_s // DAY_S + _EPOCH_WEEKDAY) % 7
+
+
+def hour_of_week(local_s: np.ndarray) -> np.ndarray:
+    """Monday's first hour is 0."""
+    return weekday(local_s) * 24 + hour_of_day(local_s)

@@ -1,6 +1,7 @@
 """The Delta tables where stages meet: their schemas, their format version, and access without a JVM."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,15 @@ from .errors import MobilityError
 FORMAT_VERSION = 1
 # Workers read the rows whose `shard` they own.
 SHARDS = 1024
+# In `flows`: the id of everywhere outside the regions, and how fast `recent_trips` forgets.
+OTHER = "other"
+RECENT_HALF_LIFE_DAYS = 365
 
 _TEXT, _REAL, _COUNT, _FLAG, _WKB = pa.string(), pa.float64(), pa.int64(), pa.bool_(), pa.binary()
 _POSITION = {"lon": _REAL, "lat": _REAL}
 _SPAN = {"started_at": INSTANT, "last_seen_at": INSTANT, "finished_at": INSTANT}
 _RANK = {"model": _TEXT, "rank": _COUNT, "ties": _COUNT, "probability": _REAL}
+_TRIP_END = {"id": _TEXT, "name": _TEXT, **_POSITION}
 _COLUMNS: dict[str, dict[str, pa.DataType]] = {
     "quality": {"source": _TEXT, "outcome": _TEXT, "reason": _TEXT, "rows": _COUNT},
     "areas": {"place_id": _TEXT, "name": _TEXT, "geometry": _WKB},
@@ -60,6 +65,35 @@ _COLUMNS: dict[str, dict[str, pa.DataType]] = {
         "work_place_id": _TEXT,
     },
     "transitions": {"from_place_id": _TEXT, "to_place_id": _TEXT, "transitions": _COUNT, "users": _COUNT},
+    "place_pois": {"place_id": _TEXT, "category": _TEXT, "weight": _REAL},
+    "trips": {
+        "started_at": INSTANT,
+        "finished_at": INSTANT,
+        "hour_of_week": pa.int32(),
+        **{f"origin_{name}": kind for name, kind in _TRIP_END.items()},
+        **{f"destination_{name}": kind for name, kind in _TRIP_END.items()},
+        "split": _TEXT,
+        "shard": _COUNT,
+    },
+    "regions": {
+        "region_id": _TEXT,
+        "name": _TEXT,
+        **_POSITION,
+        "rank": _COUNT,
+        "train_departures": _COUNT,
+        "train_arrivals": _COUNT,
+        "geometry": _WKB,
+    },
+    "flows": {
+        "split": _TEXT,
+        "origin_id": _TEXT,
+        "hour_of_week": pa.int32(),
+        "destination_id": _TEXT,
+        "trips": _COUNT,
+        "recent_trips": pa.float32(),
+        "shard": _COUNT,
+    },
+    "region_pois": {"region_id": _TEXT, "end": _TEXT, "category": _TEXT, "weight": _REAL, "share": _REAL},
 }
 SCHEMAS = {name: pa.schema(columns) for name, columns in _COLUMNS.items()}
 VISIT_PREDICTIONS = pa.schema(
@@ -137,6 +171,15 @@ class Tables:
         table = delta.to_pyarrow_table(columns=columns, filters=where, engine="datafusion")
         declared = pa.schema(delta.schema().to_arrow())
         return table.cast(pa.schema(declared.field(column) for column in table.column_names))
+
+    def scan(self, name: str, columns: list[str], where: str | None = None) -> Iterator[pa.Table]:
+        """As `read`, a bounded number of rows at a time."""
+        self.facts(name)
+        delta = self._open(name)
+        declared = pa.schema(delta.schema().to_arrow())
+        batches = delta.scan(columns, where, {"datafusion.execution.batch_size": "262144"})
+        for batch in pa.RecordBatchReader.from_stream(batches):
+            yield pa.table(batch).cast(pa.schema(declared.field(column) for column in batch.column_names))
 
     def write(self, name: str, rows: pa.Table | pa.RecordBatchReader, stamp: Stamp) -> None:
         note = CommitProperties(custom_metadata={"userMetadata": stamp.to_json()})

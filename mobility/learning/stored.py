@@ -82,8 +82,12 @@ def load_arrays(folder: Path) -> dict[str, np.ndarray]:
     return {**numbers, **{name: np.array(values, object) for name, values in texts.items()}}
 
 
-def save_rows(out: Path, table: str, worker: Worker, rows: pa.Table) -> None:
-    """This worker's part of a table that training adds to the workspace."""
+def rows_file(out: Path, table: str, worker: Worker) -> Path:
+    """Where this worker's part goes of a table that training adds to the workspace."""
     folder = out / "tables" / table
     folder.mkdir(parents=True, exist_ok=True)
-    pq.write_table(rows, folder / f"{worker.rank}.parquet")
+    return folder / f"{worker.rank}.parquet"
+
+
+def save_rows(out: Path, table: str, worker: Worker, rows: pa.Table) -> None:
+    pq.write_table(rows, rows_file(out, table, worker))

@@ -6,12 +6,13 @@ from contextlib import ExitStack, contextmanager
 
 from ..errors import MobilityError
 from ..workspace import Workspace
+from .destination import prepare_destination
 from .next_location import prepare_next_location
 from .quality import record_quality
 from .settings import Preparation
 from .stage import Run
 
-STAGES = {"next-location": prepare_next_location}
+STAGES = {"next-location": prepare_next_location, "destination": prepare_destination}
 
 
 def prepare(settings: Preparation, workspace: Workspace) -> None:

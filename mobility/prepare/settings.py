@@ -10,6 +10,7 @@ from ..settings import Duration, Settings
 from ..sources.settings import InputSettings
 from ..spark.settings import SparkSettings
 from ..splits import SplitSettings
+from .trip_settings import PoiRules, TripRules
 
 
 class CleanRules(Settings):
@@ -40,6 +41,12 @@ class PlaceRules(SchemeRules):
     method: Literal["auto", "blocks", "h3", "grid", "polygons"] = "auto"
 
 
+class RegionRules(SchemeRules):
+    # auto: polygons if zones are given, else stations if the files name them, else the paper's grid.
+    method: Literal["auto", "grid", "h3", "blocks", "polygons", "stations"] = "auto"
+    count: int = Field(2000, ge=2, le=20_000)  # the busiest; models hold a number for every pair
+
+
 class UserRules(Settings):
     min_fixes_per_day: NonNegativeFloat = 10
     min_samples: PositiveInt = 3
@@ -58,6 +65,9 @@ class Preparation(Settings):
     stays: StayRules = StayRules()
     places: PlaceRules = PlaceRules()
     users: UserRules = UserRules()
+    trips: TripRules = TripRules()
+    regions: RegionRules = RegionRules()
+    pois: PoiRules = PoiRules()
     split: SplitSettings = SplitSettings()
     spark: SparkSettings = SparkSettings()
 
@@ -74,7 +84,12 @@ class Preparation(Settings):
     def _has_the_inputs_it_needs(self) -> Self:
         if (self.task == "destination") != (self.input.trips is not None):
             raise ValueError("task: destination reads input.trips; next-location reads input.fixes or input.visits")
-        needed = {"blocks": "roads", "polygons": "zones"}.get(self.places.method)
-        if needed and getattr(self.input, needed) is None:
-            raise ValueError(f"places.method: {self.places.method} needs input.{needed}")
+        for key, method in (("places", self.places.method), ("regions", self.regions.method)):
+            needed = {"blocks": "roads", "polygons": "zones"}.get(method)
+            if needed and getattr(self.input, needed) is None:
+                raise ValueError(f"{key}.method: {method} needs input.{needed}")
+        if self.trips.split_each_hour and self.split.validation_from:
+            raise ValueError("trips.split_each_hour takes the split's shares, not its dates")
+        if self.task == "destination" and self.split.by == "user":
+            raise ValueError("trips have no users, so they cannot be split by: user")
         return self

@@ -121,6 +121,7 @@ TRIPS = Layout(
 TRIP_QUERIES = Layout(
     "trips", TRIPS.columns, [[["started_at"]], [["origin_lon", "origin_lat"], ["origin_zone"], ["origin_name"]]]
 )
+MOMENTS = Layout("moments", {"started_at": Column("time")}, [[["started_at"]]])
 POIS = Layout(
     "pois",
     {

@@ -23,8 +23,7 @@ def _local_conf(settings: SparkSettings) -> dict[str, object]:
     return {
         "spark.master": settings.master or "local[*]",
         "spark.driver.memory": settings.memory,
-        # Checking the bytecode of Spark's own classes is a tenth of a short run.
-        "spark.driver.extraJavaOptions": "-XX:+UseParallelGC -XX:-BytecodeVerificationRemote",
+        "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
         "spark.driver.host": "127.0.0.1",
         "spark.ui.enabled": False,
         "spark.sql.shuffle.partitions": 2 * (os.cpu_count() or 1),

@@ -1,0 +1,1 @@
+"""Where a trip from here, now, will end, and what each region is for."""

@@ -1,0 +1,137 @@
+"""Regional functions: what each region is for, at each time.
+
+One non-negative factorisation gives each function its POI categories and its times of arrival and departure,
+and each region its load of each function. A region's mixture in a slot follows from which are busy then.
+"""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from sklearn.decomposition import non_negative_factorization
+from sklearn.exceptions import ConvergenceWarning
+
+from .flows import Totals
+from .regions import Regions, mixtures
+from .slots import SLOT_NAMES, by_slot
+
+TOP_CATEGORIES = 10
+_STARTS, _UPDATES = 8, 200
+_PRIOR_TRIPS = 5  # a slot, which keep a quiet region's profile from being noise
+_PROFILE_WEIGHT = 0.5
+_PRESENT = 0.5  # the POI weight near a mean trip's end at which a region is said to have a category
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class Functions:
+    weights: np.ndarray  # [functions, categories]
+    shares: np.ndarray  # [regions, slots, functions], adding up to 1
+    slots: str
+
+    @property
+    def top(self) -> np.ndarray:
+        """[functions, at most 10] categories, best first."""
+        return np.argsort(-self.weights, axis=1, kind="stable")[:, :TOP_CATEGORIES]
+
+    def labels(self, regions: Regions) -> list[str]:
+        """The first three categories; without POIs, the slot in which it is strongest."""
+        if len(regions.categories):
+            return [", ".join(regions.categories[top[:3]]) for top in self.top]
+        return [
+            f"strongest {SLOT_NAMES[self.slots][slot]}" for slot in self.shares.sum(axis=0).argmax(axis=0)
+        ]
+
+    def category_rows(self, model: str, regions: Regions) -> pa.Table:
+        """The `functions` table. Without POIs a function has one row, with no category."""
+        rows = []
+        for function, (label, top) in enumerate(zip(self.labels(regions), self.top, strict=True)):
+            ranked = [
+                (rank + 1, regions.categories[at], float(self.weights[function, at]))
+                for rank, at in enumerate(top)
+            ]
+            rows += [(model, function, label, *entry) for entry in ranked or [(None, None, None)]]
+        types = {
+            "model": "string",
+            "function": "int64",
+            "label": "string",
+            "rank": "int64",
+            "category": "string",
+            "weight": "double",
+        }
+        return pa.table(list(zip(*rows, strict=True)), schema=pa.schema(types))
+
+    def region_rows(self, model: str, regions: Regions) -> pa.Table:
+        """The `region_functions` table."""
+        region, slot, function = np.indices(self.shares.shape).reshape(3, -1)
+        return pa.table(
+            {
+                "model": pa.repeat(model, len(region)),
+                "region_id": pa.array(regions.ids, pa.string()).take(region),
+                "slot": slot,
+                "slot_name": pa.array(SLOT_NAMES[self.slots]).take(slot),
+                "function": function,
+                "label": pa.array(self.labels(regions)).take(function),
+                "share": self.shares.ravel().astype(np.float64),
+            }
+        )
+
+    def coherence(self, regions: Regions) -> float:
+        """The mean NPMI of the pairs in each top ten, over regions: -1 never together, 0 chance, 1 always."""
+        weights = _surroundings(regions)
+        present = (weights >= _PRESENT).astype(float)
+        together = present.T @ present / len(present)
+        first, second = (self.top[:, side].ravel() for side in np.triu_indices(self.top.shape[1], 1))
+        joint, apart = together[first, second], together[first, first] * together[second, second]
+        some = (joint > 0) & (joint < 1)
+        npmi = np.where(joint > 0, 0.0, -1.0)
+        npmi[some] = np.log(joint[some] / apart[some]) / -np.log(joint[some])
+        return float(npmi.mean())
+
+
+def _surroundings(regions: Regions) -> np.ndarray:
+    return (regions.origin_pois + regions.destination_pois) / 2
+
+
+def find_functions(regions: Regions, train: Totals, count: int, slots: str, seed: int) -> Functions:
+    weights = _surroundings(regions).astype(np.float64)
+    # Soft document frequency, so that it means the same for counts of POIs and for any popularity weights.
+    spread = mixtures(weights.T)
+    regions_with = np.exp(-np.sum(spread * np.log(spread + _TINY), axis=1))
+    words = _unit(np.sqrt(weights) * np.log((1 + len(regions)) / regions_with))
+    traffic = [by_slot(counts, slots) for counts in (train.arrivals, train.departures)]
+    profiles = _unit(_excess(np.hstack(traffic)))
+    loads, parts = _factorise(np.hstack([words, _PROFILE_WEIGHT * profiles]), count, seed)
+    order = np.argsort(-(loads * parts.sum(axis=1)).sum(axis=0), kind="stable")
+    loads, parts = (loads * parts.sum(axis=1))[:, order], parts[order]
+
+    # Share each region's trips in each slot among its functions, by when those functions are busy elsewhere.
+    ends, loads = sum(traffic), mixtures(loads + _TINY)
+    rhythms = np.ones((count, ends.shape[1]))
+    for _ in range(_UPDATES // 10):
+        rhythms = mixtures(rhythms * (loads.T @ (mixtures(ends) / (loads @ rhythms + _TINY))) + _TINY)
+    shares = mixtures(loads[:, None, :] * rhythms.T)
+    return Functions(mixtures(parts[:, : len(regions.categories)]), shares, slots)
+
+
+def _excess(counts: np.ndarray) -> np.ndarray:
+    """By how much, as a log, each slot is busier in each region than the city's own rhythm would make it."""
+    expected = counts.sum(axis=1, keepdims=True) * mixtures(counts.sum(axis=0))
+    return np.maximum(np.log((counts + _PRIOR_TRIPS) / (expected + _PRIOR_TRIPS)), 0)
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), _TINY)
+
+
+def _factorise(matrix: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Non-negative [rows, count] and [count, columns], the best of several starts."""
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        starts = [
+            non_negative_factorization(
+                matrix + _TINY, n_components=count, init="random", max_iter=_UPDATES, random_state=start
+            )[:2]
+            for start in np.random.default_rng(seed).integers(2**31, size=_STARTS)
+        ]
+    return min(starts, key=lambda found: float(np.linalg.norm(matrix - found[0] @ found[1])))

@@ -1,0 +1,155 @@
+"""The stages of the destination task. Each imports Spark only if it has to run."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import shapely
+
+from ..errors import MobilityError
+from ..geometry import PlaceScheme
+from ..sources.files import signature
+from ..sources.layouts import TRIPS, comparable
+from ..sources.pois import list_pois, read_pois
+from ..sources.rows import REASON
+from ..sources.shapes import list_shapes, read_zones
+from ..sources.source import Source, list_source, open_source
+from ..tables import SCHEMAS
+from ..workspace import fingerprint
+from .schemes import make_scheme
+from .settings import Preparation
+from .stage import Output, Run
+
+
+def prepare_destination(run: Run) -> None:
+    settings, inputs = run.settings, run.settings.input
+    assert inputs.trips is not None
+    files = list_source(inputs.trips, TRIPS)
+    poi_files = list_pois(inputs.pois) if inputs.pois else []
+    boundary_files = list_shapes(inputs.boundary) if inputs.boundary else []
+    source = open_source(files, TRIPS, inputs, settings.timezone)
+    method = region_method(source, settings)
+    scheme, place_facts = make_scheme(run, "given" if method == "stations" else method, settings.regions)
+
+    made_from = [signature(files), signature(boundary_files), inputs.reading(), settings.timezone]
+    with ExitStack() as cached:
+        trips = run.stage(
+            "Trips",
+            ["trips"],
+            [*made_from, settings.trips, settings.split, place_facts],
+            lambda: _trips(run, source, scheme, method, cached),
+        )
+    regions = run.stage(
+        "Regions and flows",
+        ["flows", "regions"],
+        [trips, settings.regions.count],
+        lambda: _flows(run, scheme, method, place_facts),
+    )
+    run.stage(
+        "POIs",
+        ["region_pois"],
+        [regions, signature(poi_files), settings.pois],
+        lambda: _pois(run, scheme),
+    )
+
+
+def region_method(source: Source, settings: Preparation) -> str:
+    """The method that `regions.method` comes to for these files, all of which must suit it."""
+    method = settings.regions.method
+    if method == "auto":
+        labels = (
+            piece.part.header[position]
+            for piece in source.pieces
+            for ours, position in piece.part.columns.items()
+            if ours == "origin_zone"
+        )
+        named = source.has("origin_name") or any("station" in comparable(label) for label in labels)
+        method = "polygons" if settings.input.zones else "stations" if named else "grid"
+    for end in ("origin", "destination"):
+        usable = {"stations": ("zone", "name"), "polygons": ("lon", "zone")}.get(method, ("lon",))
+        if not (part := source.file_without(*(f"{end}_{column}" for column in usable))):
+            continue
+        if method == "stations":
+            raise MobilityError(
+                f"{part.file.uri} names no {end} station. Map input.columns.{end}_zone or {end}_name to its "
+                "station column, or set regions.method: grid."
+            )
+        label = part.header[part.columns.get(f"{end}_zone", part.columns.get(f"{end}_name", 0))]
+        raise MobilityError(
+            f"{part.file.uri} has zone ids ({label}) and no coordinates, so it cannot use regions.method: "
+            f"{method}. Set regions.method: polygons and point input.zones at the zones' shapes, such as "
+            "TLC's taxi_zones shapefile; or set regions.method: stations to use the ids without a map."
+        )
+    return method
+
+
+def _trips(run: Run, source: Source, scheme: PlaceScheme, method: str, cached: ExitStack) -> Output:
+    settings, boundary = run.settings, None
+    if settings.input.boundary:
+        # Its polygons need no ids, so the zones' column names do not apply.
+        outlines = read_zones(
+            list_shapes(settings.input.boundary), settings.input.model_copy(update={"columns": {}})
+        )
+        boundary = shapely.union_all(shapely.from_wkb(outlines["geometry"]))
+
+    from pyspark import StorageLevel
+
+    from .frames import count_reasons, read_source, shard_of
+    from .trip_periods import with_periods
+    from .trips import Screen, flag_outside, robust_extent, with_places
+
+    zones = scheme.areas if method == "polygons" else None
+    screen = Screen(settings.trips, settings.timezone, method == "stations", boundary, zones)
+    rows = read_source(run.spark, source, screen.schema, screen).persist(StorageLevel.DISK_ONLY)
+    cached.callback(rows.unpersist)
+    extent = None
+    if boundary is None and settings.trips.min_extent_km:
+        extent = robust_extent(rows, settings.trips.min_extent_km)
+    flagged = flag_outside(rows, extent) if extent else rows
+    counts = count_reasons(flagged)
+    if not counts[None]:
+        reasons = ", ".join(f"{rows:,} {reason}" for reason, rows in counts.items() if reason)
+        raise MobilityError(
+            f"No trip in {settings.input.trips} can be used: {reasons}. "
+            "Check input.columns, input.boundary, input.zones and the rules under trips."
+        )
+    kept = flagged.where(flagged[REASON].isNull())
+    kept, facts = with_periods(kept, settings.split, settings.trips.split_each_hour, settings.timezone)
+    trips = with_places(kept, scheme).withColumn("shard", shard_of("origin_id"))
+    return Output({"trips": trips}, {"trips": counts}, {**facts, "extent": extent, "trips": counts[None]})
+
+
+def _flows(run: Run, scheme: PlaceScheme, method: str, place_facts: dict[str, Any]) -> Output:
+    from .periods import period_facts
+    from .regions import busiest_regions, count_flows
+
+    trips, facts = run.read("trips"), run.tables.facts("trips")
+    regions = busiest_regions(trips, scheme, run.settings.regions.count, only_areas=method == "polygons")
+    ids = regions["region_id"].to_pylist()
+    if not ids:
+        raise MobilityError(
+            f"No training trip begins or ends in a region (split {facts['split']}). "
+            "Check the split, and that input.zones covers the city."
+        )
+    facts |= period_facts(trips, "started_at", "origin_id", "destination_id")
+    facts |= {**place_facts, "places_digest": fingerprint(place_facts["places_digest"], sorted(ids))}
+    facts["follows"] = _fingerprint_of(run, "trips")
+    flows = count_flows(trips, ids, facts["trained_until"], facts["trips"])
+    return Output({"flows": flows, "regions": regions}, facts=facts)
+
+
+def _pois(run: Run, scheme: PlaceScheme) -> Output:
+    settings, facts = run.settings, {"follows": _fingerprint_of(run, "regions")}
+    if not settings.input.pois:
+        return Output({"region_pois": SCHEMAS["region_pois"].empty_table()}, facts=facts)
+    pois, counts = read_pois(list_pois(settings.input.pois), settings.input, settings.timezone)
+
+    from .regions import pois_of_regions
+
+    mixtures = pois_of_regions(run.read("trips"), run.read("regions"), pois, scheme, settings.pois)
+    return Output({"region_pois": mixtures}, {"pois": counts}, facts)
+
+
+def _fingerprint_of(run: Run, table: str) -> str | None:
+    """Stored with the next stage's tables, so that training can tell when a run stopped between the two."""
+    stamp = run.tables.stamp(table)
+    return stamp.fingerprint if stamp else None
