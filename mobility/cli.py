@@ -16,6 +16,7 @@ commands = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+_FILE = "A .csv, .parquet, .geojson or .gpkg file."
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML file.")]
 Overrides = Annotated[
     list[str] | None,
@@ -36,7 +37,7 @@ def demo(
 
 @commands.command()
 def run(config: ConfigFile, overrides: Overrides = None) -> None:
-    """Prepare, train and register, skipping what is up to date."""
+    """Prepare, train, register and report, skipping what is up to date."""
     open_project(config, *overrides or []).run()
 
 
@@ -53,24 +54,67 @@ def train(config: ConfigFile, overrides: Overrides = None) -> None:
 
 
 @commands.command()
+def study(config: ConfigFile, overrides: Overrides = None) -> None:
+    """Prepare, then train and compare the variants of the config's study."""
+    project = open_project(config, *overrides or [])
+    project.prepare()
+    project.study()
+
+
+@commands.command(hidden=True)
+def trials(config: ConfigFile, overrides: Overrides = None) -> None:
+    """The study alone, for a Ray cluster that has no Spark."""
+    open_project(config, *overrides or []).study()
+
+
+@commands.command()
+def report(config: ConfigFile, overrides: Overrides = None) -> None:
+    """Write one self-contained HTML page about the data, the model and the studies."""
+    open_project(config, *overrides or []).report()
+
+
+@commands.command()
+def export(
+    config: ConfigFile,
+    table: Annotated[str, typer.Argument(help="A table's name, or od for an origin-destination matrix.")],
+    out: Annotated[Path, typer.Option(help=_FILE)],
+    overrides: Overrides = None,
+    first: Annotated[
+        str | None, typer.Option("--from", help="od: the first local date, as 2024-01-31.")
+    ] = None,
+    last: Annotated[str | None, typer.Option("--to", help="od: the last local date.")] = None,
+    days: Annotated[str | None, typer.Option(help="od: such as mon-fri or sat,sun.")] = None,
+    hours: Annotated[str | None, typer.Option(help="od: such as 7-9, which is 07:00 to 09:59.")] = None,
+) -> None:
+    """Write a table for other tools."""
+    open_project(config, *overrides or []).export(table, out, first=first, last=last, days=days, hours=hours)
+
+
+@commands.command()
 def predict(
     config: ConfigFile,
     source: Annotated[str, typer.Argument(metavar="INPUT", help="Visits, raw fixes or trips.")],
     overrides: Overrides = None,
     top: Annotated[int, typer.Option(min=1, help="Places per user or trip.")] = 5,
-    out: Annotated[Path | None, typer.Option(help="A .csv or .parquet file; else CSV is printed.")] = None,
+    out: Annotated[Path | None, typer.Option(help=f"{_FILE} Else CSV is printed.")] = None,
     model: Annotated[str | None, typer.Option(help="An MLflow URI; else the champion.")] = None,
 ) -> None:
     """Rank next places or destinations with a registered model."""
-    from .export import check_format, to_csv, write_rows
+    import pyarrow as pa
+
+    from .export.files import check_format, to_csv, write_rows
+    from .export.layers import Geometries
 
     if out:
         check_format(out)
         if out.resolve() == Path(source).resolve():
             raise MobilityError(f"{out} is the input. Choose another --out.")
-    predictions = open_project(config, *overrides or []).predict(source, top, model)
+    project = open_project(config, *overrides or [])
+    predictions = project.predict(source, top, model)
     if out:
-        write_rows(predictions, out)
+        rows = pa.Table.from_pandas(predictions, preserve_index=False).replace_schema_metadata()
+        is_map = out.suffix.lower() in (".geojson", ".gpkg")
+        write_rows([Geometries(project.tables).add(rows) if is_map else rows], out, project.config.timezone)
     else:
         sys.stdout.write(to_csv(predictions))
 

@@ -17,9 +17,12 @@ from .errors import MobilityError
 from .learning.settings import ModelSettings
 from .prepare.settings import Preparation
 from .registry.settings import MlflowSettings
+from .report.settings import ReportSettings
 from .sources.settings import PATH_KEYS
+from .study.settings import StudySettings
 from .tasks import PACKAGES
 
+_NAMED = ("model", "study")  # a name alone stands for a mapping with that name
 _Checked = TypeVar("_Checked", bound=BaseModel)
 
 
@@ -29,6 +32,8 @@ class Config(Preparation):
     model: SerializeAsAny[ModelSettings] | None
     ray: RaySettings = RaySettings()
     mlflow: MlflowSettings = MlflowSettings()
+    study: StudySettings = StudySettings()
+    report: ReportSettings = ReportSettings()
     file: Path | None = Field(None, exclude=True)
 
 
@@ -77,16 +82,26 @@ def _absolute(path: object, base: Path) -> object:
 
 
 def _anchored(values: dict[str, Any], base: Path) -> dict[str, Any]:
-    """Make paths absolute, and spell the model as a mapping."""
+    """Make paths absolute, and spell the model and the study as mappings."""
     if "workspace" in values:
         values["workspace"] = _absolute(values["workspace"], base)
     if isinstance(inputs := values.get("input"), dict):
         inputs.update({key: _absolute(inputs[key], base) for key in PATH_KEYS if key in inputs})
-    if isinstance(values.get("model"), str):
-        values["model"] = {"name": values["model"]}
-    if isinstance(model := values.get("model"), dict) and ".py:" in str(model.get("name")):
-        model["name"] = _absolute(model["name"], base)
+    for key in _NAMED:
+        if isinstance(values.get(key), str):
+            values[key] = {"name": values[key]}
+    study = values["study"] if isinstance(values.get("study"), dict) else {}
+    if isinstance(study.get("models"), list):
+        study["models"] = [_model_name(name, base) for name in study["models"]]
+    variants = study.get("variants")
+    for model in [values.get("model"), *(variants.values() if isinstance(variants, dict) else [])]:
+        if isinstance(model, dict) and "name" in model:
+            model["name"] = _model_name(model["name"], base)
     return values
+
+
+def _model_name(name: object, base: Path) -> object:
+    return _absolute(name, base) if ".py:" in str(name) else name
 
 
 def _override(values: dict[str, Any], override: str) -> None:
@@ -97,7 +112,7 @@ def _override(values: dict[str, Any], override: str) -> None:
     for parent in parents:
         inner = values.get(parent)
         if not isinstance(inner, dict):
-            values[parent] = {"name": inner} if parent == "model" and inner else {}
+            values[parent] = {"name": inner} if parent in _NAMED and inner else {}
         values = values[parent]
     is_path = key == "workspace" or (parents == ["input"] and last in PATH_KEYS)
     values[last] = text if is_path and text != "null" else _parse(text, override)
@@ -108,17 +123,13 @@ def _model(task: object, given: Any, where: str) -> ModelSettings | None:
         raise MobilityError(f"{where}: task must be {' or '.join(PACKAGES)}, not {task!r}.")
     if given is not None and not isinstance(given, dict):
         raise MobilityError(f"{where}: model must be a name, or a mapping with `name` and its settings.")
-    if given is None or given.get("name") == "none":
-        return None
+    return None if given is None or given.get("name") == "none" else model_settings(task, given, where)
+
+
+def model_settings(task: str, given: dict[str, Any], where: str) -> ModelSettings:
     models = import_module(f".{PACKAGES[task]}.settings", __package__)
     name = str(given.get("name", models.DEFAULT_MODEL))
-    try:
-        kind = models.settings_class(name) if hasattr(models, "settings_class") else models.MODELS[name]
-    except KeyError:
-        raise MobilityError(
-            f"{where}: {task} has no model {name!r}. Choose {', '.join(models.MODELS)} or none."
-        ) from None
-    return _validated(kind, {**given, "name": name}, where, "model")
+    return _validated(models.settings_class(name), {**given, "name": name}, where, "model")
 
 
 def _validated(kind: type[_Checked], values: dict[str, Any], where: str, *prefix: str) -> _Checked:

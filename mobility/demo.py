@@ -1,11 +1,13 @@
 """Writes the synthetic city's files and configs, and runs them."""
 
+import re
 from pathlib import Path
 
 from . import open as open_project
 from .progress import say, step
 from .sources.synthetic.city import TIMEZONE, City
 from .sources.synthetic.people import simulate_people
+from .sources.synthetic.trips import simulate_trips
 
 _NEXT_LOCATION = f"""\
 # Synthetic data: generated people in a generated city.
@@ -17,6 +19,21 @@ input:
   fixes: data/synthetic_fixes.parquet
   roads: data/synthetic_roads.geojson
   synthetic: true
+"""
+_DESTINATION = f"""\
+# Synthetic data: generated taxi trips in a generated city.
+name: synthetic-trips
+task: destination
+timezone: {TIMEZONE}
+workspace: trips
+input:
+  trips: data/synthetic_trips.parquet
+  pois: data/synthetic_pois.csv
+  synthetic: true
+model:
+  name: flow
+  functions: 6  # as many as the city has kinds of zone
+  draws: 15000  # a small city needs fewer
 """
 
 
@@ -33,10 +50,33 @@ def write_people(folder: Path, count: int = 60, days: int = 28) -> Path:
     return folder / "people.yaml"
 
 
+def write_trips(folder: Path, days: int = 35) -> Path:
+    """Write taxi trips, a few questions about trips, and POIs under `folder`, and return the config's path."""
+    trips, data = simulate_trips(days), folder / "data"
+    data.mkdir(parents=True, exist_ok=True)
+    City().pois().to_csv(data / "synthetic_pois.csv", index=False)
+    trips.to_parquet(data / "synthetic_trips.parquet")
+    origins = trips.loc[trips["origin_lat"] != 0, ["started_at", "origin_lon", "origin_lat"]]
+    origins.tail(5).to_csv(data / "synthetic_origins.csv", index=False)
+    (folder / "trips.yaml").write_text(_DESTINATION)
+    return folder / "trips.yaml"
+
+
 def run_demo(folder: Path, overrides: list[str]) -> None:
-    people = folder / "people.yaml"
+    people, trips = folder / "people.yaml", folder / "trips.yaml"
     if not people.exists():
         with step("Generating a synthetic city"):
             write_people(folder)
+    if not trips.exists():
+        write_trips(folder)
     open_project(people, *overrides).run()
+    say("")
+    # The tasks have different models, and each needs its own workspace.
+    shared = [override for override in overrides if not re.match(r"(model|workspace|name)\b", override)]
+    taxis = open_project(trips, *shared)
+    taxis.run()
+    say("\nWhat the regions are for:")
+    for label in taxis.table("functions").query("model == 'nmf'")["label"].unique():
+        say(f"  {label}")
     say(f"\nTry: mobility predict {people} {folder / 'data' / 'synthetic_fixes.parquet'} --top 3")
+    say(f"     mobility predict {trips} {folder / 'data' / 'synthetic_origins.csv'} --top 3")

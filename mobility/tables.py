@@ -1,23 +1,23 @@
 """The Delta tables where stages meet: their schemas, their format version, and access without a JVM."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, write_deltalake
+from deltalake import CommitProperties, DeltaTable, QueryBuilder, write_deltalake
 
 from .clock import INSTANT
 from .errors import MobilityError
+from .workspace import fingerprint
 
 FORMAT_VERSION = 1
 # Workers read the rows whose `shard` they own.
 SHARDS = 1024
-# In `flows`: the id of everywhere outside the regions, and how fast `recent_trips` forgets.
-OTHER = "other"
-RECENT_HALF_LIFE_DAYS = 365
+OTHER = "other"  # in `flows`, everywhere outside the regions
 
 _TEXT, _REAL, _COUNT, _FLAG, _WKB = pa.string(), pa.float64(), pa.int64(), pa.bool_(), pa.binary()
 _POSITION = {"lon": _REAL, "lat": _REAL}
@@ -82,6 +82,7 @@ _COLUMNS: dict[str, dict[str, pa.DataType]] = {
         "rank": _COUNT,
         "train_departures": _COUNT,
         "train_arrivals": _COUNT,
+        "recent_arrivals": _REAL,
         "geometry": _WKB,
     },
     "flows": {
@@ -90,7 +91,6 @@ _COLUMNS: dict[str, dict[str, pa.DataType]] = {
         "hour_of_week": pa.int32(),
         "destination_id": _TEXT,
         "trips": _COUNT,
-        "recent_trips": pa.float32(),
         "shard": _COUNT,
     },
     "region_pois": {"region_id": _TEXT, "end": _TEXT, "category": _TEXT, "weight": _REAL, "share": _REAL},
@@ -172,7 +172,7 @@ class Tables:
         declared = pa.schema(delta.schema().to_arrow())
         return table.cast(pa.schema(declared.field(column) for column in table.column_names))
 
-    def scan(self, name: str, columns: list[str], where: str | None = None) -> Iterator[pa.Table]:
+    def scan(self, name: str, columns: list[str] | None, where: str | None = None) -> Iterator[pa.Table]:
         """As `read`, a bounded number of rows at a time."""
         self.facts(name)
         delta = self._open(name)
@@ -181,9 +181,38 @@ class Tables:
         for batch in pa.RecordBatchReader.from_stream(batches):
             yield pa.table(batch).cast(pa.schema(declared.field(column) for column in batch.column_names))
 
+    def sorted(self, name: str) -> pa.Table:
+        """A whole table, in the order of its leading columns."""
+        rows = self.read(name)
+        return rows.sort_by(
+            [(field.name, "ascending") for field in rows.schema if not field.type.num_fields][:4]
+        )
+
+    def count(self, name: str) -> int:
+        return self._open(name).count()
+
+    def query(self, sql: str) -> pa.Table:
+        """Run DataFusion SQL, which streams the tables that it names. Users' text must not be part of it."""
+        session = QueryBuilder()
+        for name in set(re.findall(r"\b(?:FROM|JOIN) (\w+)", sql)) & {*SCHEMAS, *self.names()}:
+            self.facts(name)
+            session.register(name, self._open(name))
+        rows = pa.RecordBatchReader.from_stream(session.execute(sql)).read_all()
+        return rows.cast(
+            pa.schema(f.with_type(_TEXT) if pa.types.is_string_view(f.type) else f for f in rows.schema)
+        )
+
+    def digest(self) -> str:
+        """Changes when any pinned table does."""
+        return fingerprint(
+            self.versions, [stamp and stamp.fingerprint for stamp in map(self.stamp, self.versions)]
+        )
+
     def write(self, name: str, rows: pa.Table | pa.RecordBatchReader, stamp: Stamp) -> None:
         note = CommitProperties(custom_metadata={"userMetadata": stamp.to_json()})
-        write_deltalake(self.path(name), rows, mode="overwrite", schema_mode="overwrite", commit_properties=note)
+        write_deltalake(
+            self.path(name), rows, mode="overwrite", schema_mode="overwrite", commit_properties=note
+        )
 
     def _open(self, name: str) -> DeltaTable:
         if name not in self.names():

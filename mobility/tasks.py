@@ -15,12 +15,15 @@ if TYPE_CHECKING:
     from .tables import Tables
 
 PACKAGES = {"next-location": "next_location", "destination": "destination"}
+# The tables that training reads. The first carries the facts that `prepare` recorded.
+PREPARED = {
+    "next-location": ("visits", "users", "places", "transitions", "place_pois"),
+    "destination": ("flows", "trips", "regions", "region_pois"),
+}
 
 
 class Training(Protocol):
     """The module `training`."""
-
-    TABLES: tuple[str, ...]  # those that it reads; the first carries the facts that `prepare` recorded
 
     def plan(self, job: Job) -> Any:
         """On the driver, once: check that there is enough data, and fit what all workers share."""

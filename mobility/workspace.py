@@ -37,6 +37,11 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
 class Workspace:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -44,6 +49,8 @@ class Workspace:
         self.cache = root / "cache"
         self.checkpoints = root / "checkpoints"
         self.metrics = root / "metrics.json"
+        self.report = root / "report.html"
+        self.studies = root / "studies"
         self.log = root / "run.log"
         self._lock = FileLock(root / ".lock", timeout=0)
 

@@ -1,11 +1,16 @@
 """One Spark session and one small synthetic city for all tests."""
 
+import ipaddress
 import os
 import shutil
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 from hypothesis import settings
 
@@ -72,13 +77,81 @@ def copy_of_prepared(prepared, city, tmp_path_factory):
 def loopback_only():
     """The start of a command line that runs the rest with no network but loopback, where the system allows."""
     jars()
-    works = shutil.which("unshare") and not subprocess.run([*_IN_NAMESPACE, "true"], capture_output=True).returncode
+    works = (
+        shutil.which("unshare")
+        and not subprocess.run([*_IN_NAMESPACE, "true"], capture_output=True).returncode
+    )
     return _IN_NAMESPACE if works else []
 
 
 @pytest.fixture(scope="session")
 def user_environment():
     """As in a user's shell: without our settings, or the signs of a test that silence MLflow's telemetry."""
-    ours = ("RAY_", "MLFLOW_", "SPARK_LOCAL", "PYSPARK", "PYTEST", "CI", "GITHUB_", "DO_NOT_TRACK", "SCARF", "GLOO")
+    ours = (
+        "RAY_",
+        "MLFLOW_",
+        "SPARK_LOCAL",
+        "PYSPARK",
+        "PYTEST",
+        "CI",
+        "GITHUB_",
+        "DO_NOT_TRACK",
+        "SCARF",
+        "GLOO",
+    )
     environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     return {**environment, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+def listeners(process):
+    """Read from the process's own network namespace, which psutil does not enter."""
+    sockets = {link.readlink().name for link in Path(f"/proc/{process.pid}/fd").iterdir()}
+    for table in ("tcp", "tcp6"):
+        for line in Path(f"/proc/{process.pid}/net/{table}").read_text().splitlines()[1:]:
+            fields = line.split()
+            if fields[3] == "0A" and f"socket:[{fields[9]}]" in sockets:
+                raw = bytes.fromhex(fields[1].split(":")[0])
+                address = ipaddress.ip_address(b"".join(raw[i : i + 4][::-1] for i in range(0, len(raw), 4)))
+                yield process.name(), getattr(address, "ipv4_mapped", None) or address
+
+
+@pytest.fixture(scope="session")
+def watch(loopback_only, user_environment, tmp_path_factory):
+    """Runs a command to its end, and notes whom it called, where it listened and what it left running."""
+
+    def run(*command, **variables):
+        folder = tmp_path_factory.mktemp("watch")
+        shutil.copy(ROOT / "tests" / "watchdog.py", folder / "sitecustomize.py")
+        (folder / "calls").touch()
+        environment = {
+            **user_environment,
+            "PYTHONPATH": str(folder),
+            "WATCHDOG_LOG": str(folder / "calls"),
+            **variables,
+        }
+        listening, children = set(), set()
+        with (folder / "output").open("w") as output:
+            process = psutil.Popen(
+                [*loopback_only, *map(str, command)],
+                env=environment,
+                cwd=folder,
+                stdout=output,
+                stderr=output,
+            )
+            while process.poll() is None:
+                with suppress(psutil.Error):
+                    children.update(process.children(recursive=True))
+                for child in [process, *children]:
+                    with suppress(psutil.Error, OSError):
+                        listening.update(listeners(child))
+                time.sleep(0.5)
+        _, left = psutil.wait_procs(children, timeout=10)
+        return SimpleNamespace(
+            code=process.returncode,
+            output=(folder / "output").read_text(),
+            calls=(folder / "calls").read_text(),
+            listening=listening,
+            left=[child for child in left if child.status() != psutil.STATUS_ZOMBIE],
+        )
+
+    return run

@@ -15,15 +15,16 @@ from .settings import RaySettings
 _QUIET_AND_QUICK = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # a worker's report waits for the next check
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
+# Each of these costs a process or a thread, and serves only clusters.
+_LOCAL = {**LOOPBACK_RAY, "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0", "RAY_TRAIN_METRICS_ENABLED": "0"}
 
 
 @contextmanager
 def connected(settings: RaySettings, workspace: Workspace) -> Iterator[Path | None]:
     """Yields the user's home folder if the cluster is a private one, whose workers have to be given it back."""
     address = settings.address or os.environ.get("RAY_ADDRESS")
-    set_defaults(_QUIET_AND_QUICK if address else {**_QUIET_AND_QUICK, **LOOPBACK_RAY})
+    set_defaults(_QUIET_AND_QUICK if address else {**_QUIET_AND_QUICK, **_LOCAL})
     import ray
 
     if ray.is_initialized():
@@ -50,3 +51,12 @@ def connected(settings: RaySettings, workspace: Workspace) -> Iterator[Path | No
         yield None if address else Path.home()
     finally:
         ray.shutdown()
+
+
+def settle_worker(home: Path | None, threads: int) -> None:
+    """Call first in a worker's process, with what `connected` yielded."""
+    import torch
+
+    if home:
+        os.environ["HOME"] = str(home)
+    torch.set_num_threads(threads)

@@ -15,7 +15,7 @@ from ..errors import MobilityError
 from ..learning.job import Epoch, Job, Result, Worker
 from ..tasks import training_of
 from ..workspace import Workspace
-from .connection import connected
+from .connection import connected, settle_worker
 from .settings import RaySettings
 
 _RESULT = "result.json"
@@ -120,15 +120,12 @@ def _relayed(on_epoch: Callable[[Epoch], None]) -> Iterator[Any]:
 
 def _work(config: dict[str, _Assignment]) -> None:
     import ray.train
-    import torch
     import torch.distributed as dist
     from ray.train import Checkpoint
     from ray.train.torch import get_device
 
     assignment, context = config["assignment"], ray.train.get_context()
-    if assignment.home:
-        os.environ["HOME"] = str(assignment.home)
-    torch.set_num_threads(assignment.threads)
+    settle_worker(assignment.home, assignment.threads)
     rank, count, device = context.get_world_rank(), context.get_world_size(), get_device()
     if assignment.meeting_file:
         from ray.train.collective import broadcast_from_rank_zero

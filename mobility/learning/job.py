@@ -9,7 +9,9 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from .. import __version__
 from ..tables import Tables
+from ..workspace import fingerprint
 from .settings import ModelSettings
 
 Epoch = dict[str, float]
@@ -22,6 +24,11 @@ class Job:
     timezone: str
     seed: int
     cache: Path  # for what the driver fits once, such as Node2vec vectors
+
+    def digest(self) -> str:
+        """Of all that decides the result."""
+        model = self.model.model_dump(mode="json"), self.model.depends_on()
+        return fingerprint(__version__, self.tables.digest(), model, self.timezone, self.seed)
 
 
 @dataclass

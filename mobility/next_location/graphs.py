@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from ..learning.job import Job
+from ..tables import Tables
 
 
 def graph_of(sources: np.ndarray, targets: np.ndarray, weights: np.ndarray, nodes: int) -> csr_array:
@@ -17,8 +17,8 @@ def graph_of(sources: np.ndarray, targets: np.ndarray, weights: np.ndarray, node
     return graph
 
 
-def place_graph(job: Job, place_ids: np.ndarray) -> csr_array:
-    edges, places = job.tables.read("transitions"), pd.Index(place_ids)
+def place_graph(tables: Tables, place_ids: np.ndarray) -> csr_array:
+    edges, places = tables.read("transitions"), pd.Index(place_ids)
     sources, targets = (
         places.get_indexer(np.asarray(edges[end])) for end in ("from_place_id", "to_place_id")
     )

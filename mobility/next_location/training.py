@@ -22,7 +22,6 @@ from .histories import Histories
 from .models.markov import BASELINES
 from .windows import training_places
 
-TABLES = ("visits", "users", "places", "transitions", "place_pois")
 _VISITS_AT_ONCE = 2_000_000
 
 

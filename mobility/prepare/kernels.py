@@ -99,4 +99,6 @@ def find_stays(
                 fixes.append((anchor, fix - 1, closing))
                 centres.append((centre - 360 * round(centre / 360), lat[anchor:fix].mean()))
             anchor = fix
-    return np.array(fixes).reshape(-1, 3), np.array(centres).reshape(-1, 2)
+    if not fixes:
+        return np.zeros((0, 3), np.int64), np.zeros((0, 2))
+    return np.array(fixes), np.array(centres)

@@ -4,7 +4,15 @@ from datetime import timedelta
 from typing import Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from ..settings import Duration, Settings
 from ..sources.settings import InputSettings
@@ -44,7 +52,7 @@ class PlaceRules(SchemeRules):
 class RegionRules(SchemeRules):
     # auto: polygons if zones are given, else stations if the files name them, else the paper's grid.
     method: Literal["auto", "grid", "h3", "blocks", "polygons", "stations"] = "auto"
-    count: int = Field(2000, ge=2, le=20_000)  # the busiest; models hold a number for every pair
+    count: int = Field(2000, ge=2, le=10_000)  # the busiest; models hold a number for every pair
 
 
 class UserRules(Settings):
@@ -83,7 +91,9 @@ class Preparation(Settings):
     @model_validator(mode="after")
     def _has_the_inputs_it_needs(self) -> Self:
         if (self.task == "destination") != (self.input.trips is not None):
-            raise ValueError("task: destination reads input.trips; next-location reads input.fixes or input.visits")
+            raise ValueError(
+                "task: destination reads input.trips; next-location reads input.fixes or input.visits"
+            )
         for key, method in (("places", self.places.method), ("regions", self.regions.method)):
             needed = {"blocks": "roads", "polygons": "zones"}.get(method)
             if needed and getattr(self.input, needed) is None:

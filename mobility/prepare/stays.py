@@ -1,6 +1,7 @@
 """Fixes to stays on Spark. Fixes cross the JVM as Arrow blocks, one per group of users, never as rows."""
 
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -20,7 +21,13 @@ _GROUP_FIXES = 500_000
 _BLOCK_FIXES = 250_000
 _BLOCKS = pa.schema({"group": pa.int64(), "fixes": pa.binary()})
 _COUNTS = pa.schema({"reason": pa.string(), "rows": pa.int64()})
-_PARTS = {"stays": SCHEMAS["stays"], "fix_days": SCHEMAS["fix_days"], "counts": _COUNTS}
+_INTERVALS = pa.schema({"gaps": pa.int64(), "steps": pa.int64()})
+_PARTS = {
+    "stays": SCHEMAS["stays"],
+    "fix_days": SCHEMAS["fix_days"],
+    "counts": _COUNTS,
+    "intervals": _INTERVALS,
+}
 _FINDINGS = pa.schema({name: pa.list_(pa.struct(schema)) for name, schema in _PARTS.items()})
 
 
@@ -72,7 +79,7 @@ def detect_stays(spark: SparkSession, source: Source, settings: Preparation) -> 
         fixes = pa.concat_tables(_unpacked(block, schema) for block in blocks["fixes"])
         found = analyse_traces(fixes, clean, rules, timezone)
         counts = pa.table([list(found.counts), list(found.counts.values())], schema=_COUNTS)
-        parts = (found.stays, found.fix_days, counts)
+        parts = (found.stays, found.fix_days, counts, pa.table(found.intervals))
         lists = [
             pa.ListArray.from_arrays([0, len(part)], part.to_struct_array().combine_chunks())
             for part in parts
@@ -83,9 +90,12 @@ def detect_stays(spark: SparkSession, source: Source, settings: Preparation) -> 
     tasks = max(spark.sparkContext.defaultParallelism, groups // 4)
     grouped = read_source(spark, source, _BLOCKS, pack).repartition(tasks, "group").groupBy("group")
     findings = grouped.applyInArrow(analyse, from_arrow_schema(_FINDINGS)).localCheckpoint(eager=False)
-    counts: dict[str | None, int] = {None: 0}
-    for reason, rows in findings.select(F.inline("counts")).collect():
-        counts[reason] = counts.get(reason, 0) + rows
+    counts: Counter[str | None] = Counter({None: 0})
+    summaries = findings.select("counts", "intervals").collect()
+    for summary in summaries:
+        counts.update(dict(summary["counts"]))
+    intervals = np.sum([summary["intervals"] for summary in summaries], axis=0).T.tolist()
+    tables = {name: findings.select(F.inline(name)) for name in ("stays", "fix_days")}
     return Output(
-        {name: findings.select(F.inline(name)) for name in ("stays", "fix_days")}, {"fixes": counts}
+        tables, {"fixes": counts}, {"intervals": dict(zip(_INTERVALS.names, intervals, strict=True))}
     )

@@ -12,6 +12,7 @@ from ..clock import DAY_S, INSTANT, local_seconds
 from ..sources.rows import REASON
 from ..sources.values import to_numpy
 from ..tables import SCHEMAS
+from .intervals import count_intervals
 from .kernels import find_duplicates, find_spikes, find_stays
 from .quality import DUPLICATE
 from .settings import CleanRules, StayRules
@@ -25,6 +26,7 @@ class Traces:
     stays: pa.Table
     fix_days: pa.Table
     counts: Counter[str | None]  # fixes by the reason they were rejected; None counts those kept
+    intervals: dict[str, np.ndarray]
 
 
 def analyse_traces(fixes: pa.Table, clean: CleanRules, rules: StayRules, timezone: str) -> Traces:
@@ -67,8 +69,10 @@ def analyse_traces(fixes: pa.Table, clean: CleanRules, rules: StayRules, timezon
     )
     spans = (pa.array(time[fix], INSTANT) for fix in found.T)
     stays = [user_ids.take(user[found[:, 0]]), *spans, *centres.T.copy(), found[:, 1] - found[:, 0] + 1]
-    days = _fix_days(user_ids, user, time // 1_000_000, read_per_user - np.diff(bounds()), timezone)
-    return Traces(pa.table(stays, schema=SCHEMAS["stays"]), days, counts)
+    seconds = time // 1_000_000
+    days = _fix_days(user_ids, user, seconds, read_per_user - np.diff(bounds()), timezone)
+    intervals = count_intervals(user, bounds(), seconds, lon, lat)
+    return Traces(pa.table(stays, schema=SCHEMAS["stays"]), days, counts, intervals)
 
 
 def _run_starts(user: np.ndarray, value: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..learning.stored import Card
 from ..tables import Tables
-from ..tasks import Predictor, load_predictor, training_of
+from ..tasks import PREPARED, Predictor, load_predictor, training_of
 from .store import Store
 
 
@@ -16,7 +16,7 @@ def challenge(store: Store, version: str, folder: Path, tables: Tables, config_p
         return f"Version {version} is the champion."
     card, champion = Card.load(folder), store.load().get_raw_model()
     training = training_of(card.task)
-    validation_from = tables.facts(training.TABLES[0])["validation_from"]
+    validation_from = tables.facts(PREPARED[card.task][0])["validation_from"]
     obstacle = None
     if (champion.card.task, champion.card.question) != (card.task, card.question):
         obstacle = "it has other places or other inputs"

@@ -13,7 +13,7 @@ from typing import Any
 
 import mlflow
 from mlflow import MlflowClient, MlflowException
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, Run
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.pyfunc import PyFuncModel
 
@@ -74,17 +74,28 @@ class Store:
         except MlflowException:
             return False
 
+    def find_runs(self, tag: str, value: str) -> list[Run]:
+        """`tag` and `value` are ours, never a user's text."""
+        return self.client.search_runs(
+            [self.experiment_id()], f"tags.`{tag}` = '{value}'", max_results=50_000
+        )
+
     @contextmanager
-    def run(self, name: str, config: Mapping[str, Any], tags: Mapping[str, str]) -> Iterator[str]:
+    def run(
+        self, name: str, config: Mapping[str, Any], tags: Mapping[str, str], resume: str | None = None
+    ) -> Iterator[str]:
         """Yields the id of a run that ends as FINISHED or FAILED."""
-        run_id = self.client.create_run(self.experiment_id(), tags=dict(tags), run_name=name).info.run_id
+        run_id = (
+            resume or self.client.create_run(self.experiment_id(), tags=dict(tags), run_name=name).info.run_id
+        )
         status = "FAILED"
         try:
-            shown = json.loads(without_credentials(json.dumps(config)))
-            self.client.log_batch(
-                run_id, params=[Param(_metric_name(key), str(value)) for key, value in _flat(shown)]
-            )
-            self.client.log_dict(run_id, shown, "config.yaml")
+            if not resume:
+                shown = json.loads(without_credentials(json.dumps(config)))
+                self.client.log_batch(
+                    run_id, params=[Param(_metric_name(key), str(value)) for key, value in _flat(shown)]
+                )
+                self.client.log_dict(run_id, shown, "config.yaml")
             yield run_id
             status = "FINISHED"
         finally:
@@ -132,6 +143,10 @@ class Store:
             self.client.set_registered_model_alias(self.model, CHAMPION, version)
         except MlflowException as error:
             raise MobilityError(f"{self.model} has no version {version}: {error.message}") from None
+
+    def folder_of(self, run_id: str, scratch: str) -> Path:
+        """The trained model's own folder, as `register` was given it."""
+        return Path(self.client.download_artifacts(run_id, "model/data/model", scratch))
 
     def load(self, uri: str | None = None) -> PyFuncModel:
         if uri is None and self.champion() is None:

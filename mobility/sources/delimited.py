@@ -5,8 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from ..errors import MobilityError
@@ -60,7 +62,9 @@ def _last_row_end(text: bytes) -> int:
     return (last if quotes % 2 else end) + 1
 
 
-def split_rows(text: bytes, columns: dict[str, int], delimiter: str, named: int, width: int) -> Iterator[pa.Table]:
+def split_rows(
+    text: bytes, columns: dict[str, int], delimiter: str, named: int, width: int
+) -> Iterator[pa.Table]:
     """Rows of `named` fields, or more if the extra ones are empty. Others are marked as malformed."""
     if not text or text.isspace():
         return
@@ -87,21 +91,39 @@ def split_rows(text: bytes, columns: dict[str, int], delimiter: str, named: int,
             check_utf8=False,
         ),
     )
+    if b'"' in text and len(table) + len(odd) < sum(map(bool, text.splitlines())):
+        # Some row spans lines: a note may, but a stray quote would swallow the rows after it.
+        yield _odd_rows(list(_careful_rows(text, delimiter, named)), columns, named)
+        return
     rows = {ours: table[str(position)] for ours, position in columns.items()}
-    overflow = [table[name].is_valid() for name in names[named:] if table[name].null_count < len(table)]
-    if overflow:
-        rows[MALFORMED] = pa.array([any(extra) for extra in zip(*(o.to_pylist() for o in overflow), strict=True)])
+    if overflow := [table[name].is_valid() for name in names[named:] if table[name].null_count < len(table)]:
+        rows[MALFORMED] = reduce(pc.or_, overflow)
     yield pa.table(rows)
-    # A quote that never closes swallows the lines after it, so they are split again one by one.
-    lines = [_fields(line, delimiter) for row in odd for line in row.splitlines() if line.strip()]
-    if lines:
+    if lines := [_fields(line, delimiter) for line in odd if line.strip()]:
         yield _odd_rows(lines, columns, named)
+
+
+def _careful_rows(text: bytes, delimiter: str, named: int) -> Iterator[list[str]]:
+    """A quote runs on over lines only if it closes soon, with no whole row inside it."""
+    lines, at = [line.decode() for line in text.splitlines() if line.strip()], 0
+    while at < len(lines):
+        reader = csv.reader(lines[at : at + _HEAD_LINES], delimiter=delimiter, strict=True)
+        try:
+            fields = next(reader)
+        except csv.Error:
+            fields = []
+        inner = lines[at + 1 : at + reader.line_num - 1]
+        whole = fields and all(len(_fields(line, delimiter)) < named for line in inner)
+        yield fields if whole else []
+        at += reader.line_num if whole else 1
 
 
 def _odd_rows(lines: Sequence[list[str]], columns: dict[str, int], named: int) -> pa.Table:
     whole = [len(fields) >= named and not "".join(fields[named:]).strip() for fields in lines]
     rows = {
-        ours: pa.array([fields[at] if ok else None for fields, ok in zip(lines, whole, strict=True)], pa.string())
+        ours: pa.array(
+            [fields[at] if ok else None for fields, ok in zip(lines, whole, strict=True)], pa.string()
+        )
         for ours, at in columns.items()
     }
     return pa.table({**rows, MALFORMED: [not ok for ok in whole]})

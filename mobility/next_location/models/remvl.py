@@ -171,7 +171,7 @@ class Remvl(WindowForecaster):
 
         assert isinstance(job.model, RemvlSettings)
         knowledge = super().learn(job)
-        graph = place_graph(job, knowledge["place_id"])
+        graph = place_graph(job.tables, knowledge["place_id"])
         knowledge["community"] = find_communities(graph, job.seed)
         if job.model.node2vec:
             for level, edges in {

@@ -1,0 +1,61 @@
+"""Puts a report's parts into one HTML file."""
+
+import base64
+import hashlib
+from importlib import import_module
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from .. import __version__
+from ..progress import say, step
+from ..tasks import PACKAGES
+from ..workspace import Workspace, fingerprint, write_text
+from . import overview
+from .parts import Section, Subject
+
+_HERE = Path(__file__).parent
+
+
+def write_report(subject: Subject, workspace: Workspace) -> bool:
+    """Returns whether the page had to be made anew."""
+    studies = overview.studies(subject, workspace.studies)
+    about = subject.name, subject.inputs, subject.settings, subject.tables.stamp("quality")
+    digest = fingerprint(
+        __version__, about, subject.tables.digest(), subject.training.get("run_id"), repr(studies)
+    )
+    if workspace.report.exists() and digest.encode() in workspace.report.read_bytes()[:1000]:
+        say(f"Report: up to date, at {workspace.report}")
+        return False
+    with step("Report"):
+        content = import_module(f".{PACKAGES[subject.task]}", __package__).content(subject)
+        sections = [*content.sections, overview.curves(subject)]
+        sections += [
+            Section(f"Study: {name}", list(overview.study_figures(subject.task, rows)))
+            for name, rows in studies.items()
+        ]
+        script = (_HERE / "page.js").read_text(encoding="utf-8")
+        templates = Environment(loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined)
+        page = templates.get_template("page.html").render(
+            subject=subject,
+            digest=digest,
+            version=__version__,
+            verdict=overview.verdict(subject),
+            account=overview.account(subject),
+            content=content,
+            sections=[section for section in sections if section.figures],
+            script=Markup(script),
+            policy=_policy(script, subject.settings.tiles),
+        )
+        write_text(workspace.report, page)
+    say(f"  {workspace.report}")
+    return True
+
+
+def _policy(script: str, tiles: str | None) -> str:
+    """The browser itself refuses any request, and any script but ours."""
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    images = "data:" + (" {0.scheme}://{0.netloc}".format(urlsplit(tiles)) if tiles else "")
+    return f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'; img-src {images}"

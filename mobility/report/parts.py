@@ -1,0 +1,60 @@
+"""What a report is about, and what it is made of."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from markupsafe import Markup
+
+from ..sources.settings import InputSettings
+from ..tables import Tables
+from .settings import ReportSettings
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    task: str
+    timezone: str
+    inputs: InputSettings
+    settings: ReportSettings
+    tables: Tables
+    # What the last training recorded, if it was on these tables; else empty.
+    training: dict[str, Any]
+    predictor: Callable[[], Any] | None
+
+    @property
+    def shows_people(self) -> bool:
+        return self.settings.show_people or self.inputs.synthetic
+
+    @property
+    def min_shared(self) -> int:
+        return 1 if self.shows_people else self.settings.min_shared
+
+    def local(self, column: str) -> str:
+        """SQL for a time on the study area's clock. The zone's name has been checked."""
+        return f"({column} AT TIME ZONE '{self.timezone}')"
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    caption: str
+    body: Markup | None = None
+    table: Sequence[Sequence[str]] = ()  # a header, then rows
+    wide: bool = False
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    figures: Sequence[Figure]
+
+
+@dataclass
+class Content:
+    """A task's share of the page."""
+
+    map: Figure | None = None
+    sections: list[Section] = field(default_factory=list)
+    data: dict[str, Any] = field(default_factory=dict)  # for the page's script

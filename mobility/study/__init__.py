@@ -1,0 +1,1 @@
+"""Variants of a model, each trained with several seeds and compared."""

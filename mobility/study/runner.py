@@ -1,0 +1,97 @@
+"""Runs the trials that are missing, and records the study as nested MLflow runs."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..cluster.settings import RaySettings
+from ..cluster.trials import side_by_side
+from ..learning.job import Job
+from ..progress import say, show_table, step
+from ..registry.store import Store
+from ..workspace import Workspace, fingerprint, write_text
+from .results import cells, tabulate, write_results
+from .settings import StudySettings
+from .trial import run_trial
+from .variants import Variant
+
+
+def run_study(
+    study: StudySettings,
+    variants: Sequence[Variant],
+    task: str,
+    base: Job,
+    ray: RaySettings,
+    workspace: Workspace,
+    store: Store,
+    tags: dict[str, str],
+) -> pd.DataFrame:
+    """Nothing is registered or promoted."""
+    grid = [[replace(base, model=variant.model, seed=seed) for seed in study.seeds] for variant in variants]
+    digests = [[job.digest() for job in row] for row in grid]
+    # Equal trials run once, in this study or another.
+    jobs = {
+        digest: job
+        for row, keys in zip(grid, digests, strict=True)
+        for digest, job in zip(keys, row, strict=True)
+    }
+    labels = {
+        digest: variant.label
+        for variant, keys in list(zip(variants, digests, strict=True))[::-1]
+        for digest in keys
+    }
+
+    def stored(digest: str) -> Path:
+        return workspace.cache / "trials" / f"{digest}.json"
+
+    def read(digest: str) -> dict[str, Any]:
+        return json.loads(stored(digest).read_text())
+
+    folder, parent_tags = workspace.studies / study.name, {**tags, "study": fingerprint(study.name, digests)}
+    earlier = store.find_runs("study", parent_tags["study"])
+    with store.run(
+        study.name, study.model_dump(mode="json"), parent_tags, earlier[0].info.run_id if earlier else None
+    ) as parent:
+        children = store.find_runs("mlflow.parentRunId", parent)
+        logged = {run.data.tags["trial"] for run in children if run.info.status == "FINISHED"}
+
+        def log(digest: str) -> None:
+            job, trial = jobs[digest], read(digest)
+            config = {
+                "model": job.model.model_dump(mode="json"),
+                "seed": job.seed,
+                "table_versions": job.tables.versions,
+            }
+            child_tags = {**tags, "mlflow.parentRunId": parent, "trial": digest, "variant": labels[digest]}
+            with store.run(f"{labels[digest]}, seed {job.seed}", config, child_tags) as child:
+                store.log_results(child, trial["metrics"], trial["curves"])
+
+        missing = {digest: (task, job) for digest, job in jobs.items() if not stored(digest).exists()}
+        say(f"Study {study.name}: {len(jobs) - len(missing)} of {len(jobs)} trials are done already")
+        for digest in jobs.keys() - missing.keys() - logged:
+            log(digest)
+        if missing:
+            with step("Trials") as update:
+                finished = side_by_side(run_trial, missing, ray, study.trials_per_gpu, workspace)
+                for count, (digest, trial) in enumerate(finished, 1):
+                    write_text(stored(digest), json.dumps(trial))
+                    log(digest)
+                    update(f"{count} of {len(missing)}: {labels[digest]}, seed {jobs[digest].seed}")
+
+        table = tabulate(
+            task, variants, [[read(digest) for digest in row] for row in digests], study.name == "compare"
+        )
+        write_results(folder, task, table)
+        write_text(
+            folder / "study.json",
+            json.dumps({"tables": base.tables.digest(), "rows": table.to_dict("records")}),
+        )
+        store.client.log_artifacts(parent, str(folder))
+    header, *lines = cells(task, table)
+    show_table(header, lines)
+    say(f"Saved as Markdown, CSV and LaTeX in {folder}")
+    return table

@@ -1,0 +1,153 @@
+import json
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from mlflow import MlflowClient
+from scipy import stats
+
+from mobility import MobilityError
+from mobility.config import model_settings
+from mobility.learning.statistics import bootstrap_interval, holm, paired_p
+from mobility.study import runner
+from mobility.study.results import latex, markdown
+from mobility.study.settings import StudySettings
+from mobility.study.variants import Designer
+
+SMALL = ["model=remvl", "model.width=16", "model.feed_forward=16", "study.max_epochs=2", "study.seeds=2"]
+OWN = [
+    "study.name=mine",
+    "study.variants={'no user': {without_inputs: [user]}, same: {}}",
+    "study.models=[rnn]",
+]
+
+
+def design(task, model, trips=(90, 100), **study):
+    build = partial(model_settings, task, where="test")
+    return Designer(StudySettings(**study), task, build({"name": model}), build, lambda: trips).variants()
+
+
+def test_ablate_has_the_papers_fourteen_each_a_different_model():
+    variants = design("next-location", "remvl", name="ablate")
+    assert len({variant.model.model_dump_json() for variant in variants}) == len(variants) == 1 + 14
+
+
+@pytest.mark.parametrize(("task", "model"), [("next-location", "habit"), ("destination", "flow")])
+def test_our_models_ablate_their_groups_of_evidence(task, model):
+    full, *others = design(task, model, name="ablate")
+    assert full.model.without == ()
+    assert len({variant.model.without for variant in others}) == len(others) > 4
+
+
+def test_compare_puts_the_configs_model_first_and_caps_everyones_epochs():
+    variants = design("next-location", "habit", max_epochs=2)
+    assert [variant.label for variant in variants] == [
+        "habit",
+        "remvl",
+        "rnn",
+        "serm",
+        "mssrm",
+        "mupt",
+        "mhsa",
+        "getnext",
+    ]
+    assert {variant.model.epochs for variant in variants} == {2}
+
+
+def test_sweep_covers_the_papers_axes_and_takes_the_users_values():
+    variants = design("next-location", "remvl", name="sweep", sweep={"width": [8, 16]})
+    assert {variant.axis for variant in variants} == {None, "window", "heads", "layers", "width", "p", "q"}
+    assert [variant.model.width for variant in variants if variant.axis == "width"] == [8, 16]
+    assert [variant.model.window.days for variant in variants if variant.axis == "window"] == [
+        1,
+        2,
+        3,
+        4,
+        5,
+        6,
+        7,
+    ]
+
+
+def test_robustness_varies_the_training_share_and_then_the_width():
+    variants = design("destination", "tprm", name="robustness")
+    expected = [(share, 10) for share in range(50, 91, 10)] + [(60, width) for width in range(10, 51, 10)]
+    assert [(variant.model.max_trips, variant.model.width) for variant in variants] == expected
+    with pytest.raises(MobilityError, match=r"split\.validation"):
+        design("destination", "tprm", (80, 100), name="robustness")
+
+
+def test_a_misspelt_study_or_variant_is_refused():
+    with pytest.raises(MobilityError, match="nothing to compare"):
+        design("next-location", "remvl", name="ablation")
+    with pytest.raises(MobilityError, match="did you mean width"):
+        design("next-location", "remvl", variants={"x": {"widht": 8}})
+
+
+def test_holm_by_hand():
+    np.testing.assert_allclose(
+        holm(np.array([0.04, np.nan, 0.01, 0.03, 0.9])), [0.09, np.nan, 0.04, 0.09, 0.9]
+    )
+
+
+def test_the_paired_test_is_scipys_and_needs_a_spread():
+    ours, theirs = np.array([0.5, 0.52, 0.55]), np.array([0.48, 0.51, 0.5])
+    assert paired_p(ours, theirs) == pytest.approx(stats.ttest_rel(ours, theirs).pvalue)
+    assert np.isnan(paired_p(ours, ours))
+
+
+def test_the_bootstrap_agrees_with_the_normal_interval_over_groups():
+    means = np.random.default_rng(1).normal(0.1, 0.2, 400)
+    half = 1.96 * means.std() / 20
+    assert bootstrap_interval(50 * means, np.full(400, 50)) == pytest.approx(
+        means.mean() + np.array([-half, half]), abs=0.002
+    )
+
+
+def test_labels_stay_text_in_markdown_and_latex():
+    lines = [["variant", "p"], ["a|b_c 50% \\x", "1 ± 2"]]
+    assert r"| a\|b\_c 50% \\x | 1 ± 2 |" in markdown(lines)
+    assert r"a|b\_c 50\% \textbackslash{}x & 1 $\pm$ 2 \\" in latex(lines)
+
+
+def test_an_interrupted_study_runs_only_what_is_missing_and_never_promotes(copy_of_prepared, monkeypatch):
+    project, ran, run_trial = copy_of_prepared(*SMALL, *OWN), [], runner.run_trial
+
+    def counted(task, job):
+        ran.append(job.digest())
+        if len(ran) == 3:
+            raise KeyboardInterrupt
+        return run_trial(task, job)
+
+    monkeypatch.setattr(runner, "run_trial", counted)
+    with pytest.raises(KeyboardInterrupt):
+        project.study()
+    table = project.study().set_index("variant")
+    # Three different models by two seeds, and the one that was cut short again.
+    assert (len(ran), len(set(ran))) == (7, 6)
+    assert table.index.tolist() == ["remvl", "rnn", "no user", "same"]
+    assert table.loc["same", ["lead", "lead_low", "lead_high"]].tolist() == [0, 0, 0]
+    assert table["lead"].tolist() == pytest.approx((table["acc@1"] - table["acc@1"]["remvl"]).tolist())
+    assert len(list(project.workspace.cache.glob("node2vec-*.npy"))) == 2 * 2  # two graphs by two seeds
+
+    client = MlflowClient(*[f"sqlite:///{project.workspace.root}/mlflow.db"] * 2)
+    runs = client.search_runs([client.get_experiment_by_name(project.config.name).experiment_id])
+    (parent,) = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
+    assert (parent.info.status, len(runs), client.search_registered_models()) == ("FINISHED", 7, [])
+    scores = [run.data.metrics["test.rnn.mrr"] for run in runs if run.data.tags.get("variant") == "rnn"]
+    saved = pd.read_csv(project.workspace.studies / "mine" / "results.csv", index_col="variant")
+    assert saved.loc["rnn", ["mrr", "mrr_sd"]].tolist() == pytest.approx(
+        [np.mean(scores), np.std(scores, ddof=1)]
+    )
+    assert "Study: mine" in project.report().read_text()
+
+
+def test_trials_on_ray_score_as_a_plain_run_does(copy_of_prepared, city, watch):
+    project = copy_of_prepared("model=rnn", "model.epochs=2")
+    settings = [f"workspace={project.workspace.root}", "model=rnn", "study.max_epochs=2", "study.seeds=1"]
+    done = watch("mobility", "study", city, *settings, "study.models=[serm]")
+    assert (done.code, done.calls) == (0, ""), done.output
+    rows = json.loads((project.workspace.studies / "compare" / "study.json").read_text())["rows"]
+    assert [row["variant"] for row in rows] == ["rnn", "serm", "markov", "recent-markov"]
+    assert rows[0]["mrr"] == pytest.approx(project.train()["models"]["rnn"]["mrr"], abs=0.005)

@@ -1,0 +1,75 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mobility import MobilityError
+from mobility.config import load_config
+
+BASE = "timezone: Asia/Shanghai\nworkspace: runs/x\ninput:\n  fixes: data\nmodel: remvl\n"
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "beijing.yaml").write_text(BASE)
+    return tmp_path / "beijing.yaml"
+
+
+def test_paths_follow_the_file_and_overrides_follow_the_current_folder(path):
+    config = load_config(path, ["input.roads=r.osm", "model.width=64", "stays.max_gap=90min"])
+    assert (config.name, config.workspace) == ("beijing", path.parent / "runs/x")
+    assert (config.input.fixes, config.input.roads) == (str(path.parent / "data"), str(Path.cwd() / "r.osm"))
+    assert (config.model.name, config.model.width, config.stays.max_gap.total_seconds()) == (
+        "remvl",
+        64,
+        5400,
+    )
+
+
+def test_the_resolved_config_reads_back_as_itself(path):
+    resolved = load_config(
+        path, ["split.validation_from=2024-01-01", "split.test_from=2024-02-01"]
+    ).model_dump(mode="json")
+    assert load_config(resolved).model_dump(mode="json") == resolved
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("stays.radius=5", r"stays\.radius is not a setting \(did you mean radius_m\?\)"),
+        ("model.widht=5", "did you mean width"),
+        ("model=bert", "model 'bert'. Choose"),
+        ("timezone=Beijing", "not an IANA time zone"),
+        ("stays.max_gap=24", "a number and a unit"),
+        ("input.visits=v.csv", "exactly one of"),
+        ("input.columns={longitude: lon}", "'longitude' is not one of ours"),
+        ("places.method=blocks", r"needs input\.roads"),
+        ("split.test=0.9", "no rows to train on"),
+        ("seed", "key=value"),
+    ],
+)
+def test_a_mistake_is_named(path, override, message):
+    with pytest.raises(MobilityError, match=message):
+        load_config(path, [override])
+
+
+@pytest.mark.parametrize(
+    "config", sorted((Path(__file__).parents[1] / "conf").glob("*.yaml")), ids=lambda p: p.name
+)
+def test_the_shipped_configs_are_valid(config):
+    assert load_config(config).workspace.parent.name == "runs"
+
+
+def test_a_bad_header_is_reported_plainly_before_any_engine_is_imported(path):
+    (path.parent / "data").mkdir()
+    (path.parent / "data" / "a.csv").write_text("user_id,time,east,north\n")
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "mobility", "run", path], capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr
+    assert "a.csv has no column for lon; lat" in done.stderr
+    assert "pyarrow" in imported
+    assert not imported & {"pyspark", "torch", "ray", "mlflow"}
