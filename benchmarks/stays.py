@@ -5,7 +5,6 @@ python benchmarks/stays.py FIXES_PARQUET_FOLDER SCRATCH_FOLDER PYTHON_WITH_TRACK
 
 import shutil
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ from measure import measure
 
 import mobility
 from mobility.prepare.next_location import prepare_stays
-from mobility.prepare.stage import Run
+from mobility.prepare.pipeline import running
 from mobility.project import Project
 
 PREAMBLE = b"Geolife trajectory\r\nWGS 84\r\nAltitude is in Feet\r\nReserved 3\r\n0,2,255,My Track,0,0,2,8421376\r\n0\r\n"
@@ -56,8 +55,8 @@ def write_plt_tree(fixes: Path, tree: Path) -> None:
 def our_stays(tree: str, workspace: str, *overrides: str) -> Project:
     config = {"name": "stays", "timezone": "Asia/Shanghai", "workspace": workspace, "input": {"fixes": tree}}
     project = mobility.open(config, *overrides)
-    with ExitStack() as cleanup:
-        prepare_stays(Run(project.config, project.workspace, cleanup))
+    with running(project.config, project.workspace) as run:
+        prepare_stays(run)
     return project
 
 

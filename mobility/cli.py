@@ -17,7 +17,9 @@ commands = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _FILE = "A .csv, .parquet, .geojson or .gpkg file."
-ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML file.")]
+ConfigFile = Annotated[str, typer.Argument(metavar="CONFIG", help="A YAML file's path or URI.")]
+Top = Annotated[int, typer.Option(min=1, help="Places per user or trip.")]
+ModelUri = Annotated[str | None, typer.Option(help="An MLflow URI; else the champion.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as model.epochs=5."),
@@ -95,9 +97,9 @@ def predict(
     config: ConfigFile,
     source: Annotated[str, typer.Argument(metavar="INPUT", help="Visits, raw fixes or trips.")],
     overrides: Overrides = None,
-    top: Annotated[int, typer.Option(min=1, help="Places per user or trip.")] = 5,
+    top: Top = 5,
     out: Annotated[Path | None, typer.Option(help=f"{_FILE} Else CSV is printed.")] = None,
-    model: Annotated[str | None, typer.Option(help="An MLflow URI; else the champion.")] = None,
+    model: ModelUri = None,
 ) -> None:
     """Rank next places or destinations with a registered model."""
     import pyarrow as pa
@@ -120,17 +122,42 @@ def predict(
 
 
 @commands.command()
-def promote(config: ConfigFile, version: int, overrides: Overrides = None) -> None:
-    """Make a registered version the champion."""
-    open_project(config, *overrides or []).promote(version)
+def score(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    model: ModelUri = None,
+    top: Top = 5,
+    hour: Annotated[list[str] | None, typer.Option(help="For trips: a local time; may be repeated.")] = None,
+) -> None:
+    """Write everyone's next places, or the trips expected in given hours, to Delta."""
+    open_project(config, *overrides or []).score(model, top, hour or [])
 
 
 @commands.command()
-def jars() -> None:
-    """Fetch the Sedona and Delta jars, and print their paths for --jars."""
-    from .spark.java import jars
+def promote(
+    config: ConfigFile,
+    version: int,
+    overrides: Overrides = None,
+    pin: Annotated[bool, typer.Option("--pin", help="Keep it against later runs.")] = False,
+) -> None:
+    """Make a registered version the champion, newer or older."""
+    open_project(config, *overrides or []).promote(version, pin)
 
-    print(",".join(map(str, jars())))
+
+@commands.command()
+def forget(
+    config: ConfigFile, user: Annotated[str, typer.Option(help="Their id.")], overrides: Overrides = None
+) -> None:
+    """Remove a person from the workspace, and keep them out of later runs."""
+    open_project(config, *overrides or []).forget(user)
+
+
+@commands.command()
+def jars(s3: Annotated[bool, typer.Option("--s3", help="Add Hadoop's S3 connector.")] = False) -> None:
+    """Fetch the Sedona and Delta jars, and print their paths for --jars."""
+    from .spark.java import JARS, S3_JARS, jars
+
+    print(",".join(map(str, jars(JARS | S3_JARS if s3 else JARS))))
 
 
 def app(*command: str) -> None:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, Field, SerializeAsAny, ValidationError
 
+from . import storage
 from .cluster.settings import RaySettings
 from .errors import MobilityError
 from .learning.settings import ModelSettings
@@ -28,27 +29,27 @@ _Checked = TypeVar("_Checked", bound=BaseModel)
 
 class Config(Preparation):
     name: str = Field(pattern=r"^\w[\w. -]*$", coerce_numbers_to_str=True)
-    workspace: Path
+    workspace: str
     model: SerializeAsAny[ModelSettings] | None
     ray: RaySettings = RaySettings()
     mlflow: MlflowSettings = MlflowSettings()
     study: StudySettings = StudySettings()
     report: ReportSettings = ReportSettings()
-    file: Path | None = Field(None, exclude=True)
+    file: str | None = Field(None, exclude=True)
 
 
 def load_config(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
     """Paths in a file are relative to that file; in a mapping or an override, to the current folder."""
-    file = None if isinstance(source, Mapping) else Path(source).absolute()
-    values = deepcopy(dict(source)) if isinstance(source, Mapping) else _read(Path(source))
-    base = file.parent if file else Path.cwd()
+    file = None if isinstance(source, Mapping) else str(_absolute(source, str(Path.cwd())))
+    values = deepcopy(dict(source)) if isinstance(source, Mapping) else _read(str(source))
+    base = file.rpartition("/")[0] if file else str(Path.cwd())
     values = _anchored(values, base)
     for override in overrides:
         _override(values, override)
-    values = _anchored(values, Path.cwd())
+    values = _anchored(values, str(Path.cwd()))
     if file:
-        values.setdefault("name", file.stem)
-    values.setdefault("workspace", base / "runs" / str(values.get("name")))
+        values.setdefault("name", Path(file).stem)
+    values.setdefault("workspace", f"{base}/runs/{values.get('name')}")
     inputs = values.get("input")
     values.setdefault(
         "task", "destination" if isinstance(inputs, dict) and inputs.get("trips") else "next-location"
@@ -65,23 +66,22 @@ def _parse(text: str | bytes, where: str) -> Any:
         raise MobilityError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        values = _parse(path.read_bytes(), str(path))
-    except OSError as error:
-        raise MobilityError(f"{path} cannot be read: {error.strerror}.") from None
+def _read(path: str) -> dict[str, Any]:
+    values = _parse(storage.read_bytes(path), path)
     if not isinstance(values, dict):
         raise MobilityError(f"{path} is not a config: it needs keys such as name, timezone and input.")
     return values
 
 
-def _absolute(path: object, base: Path) -> object:
-    if not isinstance(path, str | PathLike) or "://" in str(path):
+def _absolute(path: object, base: str) -> object:
+    if not isinstance(path, str | PathLike) or storage.is_remote(path):
         return path
-    return os.path.normpath(base / Path(path).expanduser())
+    local = os.path.expanduser(str(path).removeprefix("file://"))  # noqa: PTH111
+    scheme, mark, folder = ("", "", "") if local.startswith("/") else base.rpartition("://")
+    return scheme + mark + os.path.normpath(Path(folder, local))
 
 
-def _anchored(values: dict[str, Any], base: Path) -> dict[str, Any]:
+def _anchored(values: dict[str, Any], base: str) -> dict[str, Any]:
     """Make paths absolute, and spell the model and the study as mappings."""
     if "workspace" in values:
         values["workspace"] = _absolute(values["workspace"], base)
@@ -100,7 +100,7 @@ def _anchored(values: dict[str, Any], base: Path) -> dict[str, Any]:
     return values
 
 
-def _model_name(name: object, base: Path) -> object:
+def _model_name(name: object, base: str) -> object:
     return _absolute(name, base) if ".py:" in str(name) else name
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from . import storage
 from .config import Config, model_settings
 from .errors import MobilityError
 from .privacy import without_credentials
@@ -34,6 +36,8 @@ class Project:
     def run(self) -> dict[str, Any] | None:
         """Prepare, train, register and report, skipping what is up to date. Returns the metrics."""
         with self.workspace.locked():
+            if self.config.model and self.config.mlflow.uri:
+                self._store.experiment_id()  # a server that is down should not cost an hour of preparing
             self.prepare()
             metrics = self._train()
             self.report()
@@ -109,6 +113,9 @@ class Project:
             )
             if write_report(subject, self.workspace) and logged:
                 self._store.client.log_artifact(training["run_id"], str(self.workspace.report))
+                self._store.client.set_tag(
+                    training["run_id"], "report_shows_people", str(subject.shows_people).lower()
+                )
         return self.workspace.report
 
     def table(self, name: str) -> pd.DataFrame:
@@ -135,8 +142,8 @@ class Project:
 
     def model(self, uri: str | None = None) -> PyFuncModel:
         """The champion, or the model at an MLflow URI."""
-        if self.config.mlflow.uri is None and not self.workspace.root.exists():
-            raise MobilityError(f"{self.workspace.root} has no model yet. Run `mobility run` first.")
+        if self.config.mlflow.uri is None and not storage.exists(self.workspace.location):
+            raise MobilityError(f"{self.workspace.location} has no model yet. Run `mobility run` first.")
         return self._store.load(uri)
 
     def predict(self, source: str | PathLike[str], top: int = 5, model: str | None = None) -> pd.DataFrame:
@@ -146,9 +153,38 @@ class Project:
         queries = read_queries(str(source), self.config)
         return self.model(model).predict(queries, params={"top": top})
 
-    def promote(self, version: int | str) -> None:
-        self._store.crown(str(version))
-        say(f"Version {version} of {self._store.model} is the champion.")
+    def score(self, model: str | None = None, top: int = 5, hours: Sequence[str] = ()) -> str:
+        """On Spark, write everyone's next places, or the trips expected in `hours`. Returns the table's name."""
+        from .batch import score
+        from .prepare.pipeline import running
+
+        with self.workspace.locked(), running(self.config, self.workspace) as run:
+            return score(run, self._store, model, top, hours)
+
+    def promote(self, version: int | str, pin: bool = False) -> None:
+        """Make any version the champion. Later runs leave a pinned one alone, until the next `promote`."""
+        self._store.crown(str(version), pin)
+        say(f"Version {version} of {self._store.model} is the champion{', and pinned' * pin}.")
+
+    def forget(self, user_id: str) -> list[str]:
+        """Remove a person for good, and keep them out of later runs. Returns the versions that hold their data."""
+        from .forgetting import forget_in_files, forget_in_mlflow
+
+        if self.config.task != "next-location":
+            raise MobilityError("Trips carry no user, so there is no one to forget.")
+        with self.workspace.locked():
+            rows = forget_in_files(user_id.strip(), self.workspace)
+            say(f"Removed {rows:,} rows." if rows else "No table had this user; check the id's spelling.")
+            versions = list(forget_in_mlflow(user_id.strip(), self._store))
+            say(
+                f"These versions of {self._store.model} still hold their data: {', '.join(versions)}. "
+                "Train again, promote the new version, and delete these and their runs in MLflow."
+                if versions
+                else "No model version holds their data."
+            )
+            say("Later runs leave them out. Your input files are unchanged.")
+            self.prepare()
+        return versions
 
     @cached_property
     def _store(self) -> Store:

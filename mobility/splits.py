@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import model_validator
+from pydantic import PositiveInt, model_validator
 
 from .settings import Settings, Share
 
@@ -19,6 +19,9 @@ class SplitSettings(Settings):
     test: Share = 0.1
     validation_from: datetime | None = None
     test_from: datetime | None = None
+    # Rolling: the last `validation_days` validate, the `train_days` before them train, and nothing is tested.
+    train_days: PositiveInt | None = None
+    validation_days: PositiveInt = 7
 
     @model_validator(mode="after")
     def _is_ordered(self) -> Self:
@@ -29,6 +32,10 @@ class SplitSettings(Settings):
         dates = self.dates("UTC")
         if dates and dates[0] >= dates[1]:
             raise ValueError("validation_from must come before test_from")
+        if self.train_days and (dates or self.by == "user"):
+            raise ValueError(
+                "train_days rolls with the data, so it cannot be combined with dates or by: user"
+            )
         if dates and self.by == "user":
             raise ValueError("dates apply to everyone, so they cannot be combined with by: user")
         return self
@@ -44,6 +51,10 @@ class SplitSettings(Settings):
         return [int(day.replace(tzinfo=day.tzinfo or ZoneInfo(timezone)).timestamp()) for day in given]
 
 
-def describe_cuts(cuts: list[int], timezone: str) -> str:
-    first, second = (datetime.fromtimestamp(cut, UTC).astimezone(ZoneInfo(timezone)) for cut in cuts)
-    return f"by time: validation from {first:%Y-%m-%d %H:%M}, test from {second:%Y-%m-%d %H:%M}"
+def describe_cuts(cuts: list[int], timezone: str, train_days: int | None = None) -> str:
+    first, second = (
+        f"{datetime.fromtimestamp(cut, UTC).astimezone(ZoneInfo(timezone)):%Y-%m-%d %H:%M}" for cut in cuts
+    )
+    if train_days:
+        return f"rolling: {train_days} days of training, then validation from {first} to {second}"
+    return f"by time: validation from {first}, test from {second}"

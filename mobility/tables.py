@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from deltalake import CommitProperties, DeltaTable, QueryBuilder, write_deltalake
 
+from . import storage
 from .clock import INSTANT
 from .errors import MobilityError
 from .workspace import fingerprint
@@ -135,20 +137,30 @@ def check_format(version: int, what: str) -> None:
 class Tables:
     """A folder of Delta tables. Those named in `versions` are read at that version."""
 
-    root: Path
+    root: Path | str
     versions: dict[str, int] = field(default_factory=dict)
 
     def path(self, name: str) -> str:
-        return str(self.root / name)
+        return storage.ready(f"{self.root}/{name}")
+
+    def has(self, name: str) -> bool:
+        return any(file.extension == "json" for file in storage.listing(f"{self.path(name)}/_delta_log"))
 
     def names(self) -> list[str]:
-        return sorted(log.parent.name for log in self.root.glob("*/_delta_log") if any(log.glob("*.json")))
+        return sorted(
+            entry.base_name
+            for entry in storage.listing(self.root)
+            if not entry.is_file and self.has(entry.base_name)
+        )
+
+    def schema(self, name: str) -> pa.Schema:
+        return pa.schema(self._open(name).schema().to_arrow())
 
     def pinned(self, *names: str) -> "Tables":
         return Tables(self.root, {name: self._open(name).version() for name in names})
 
     def stamp(self, name: str) -> Stamp | None:
-        if name not in self.names():
+        if not self.has(name):
             return None
         for commit in self._open(name).history():
             note = commit.get("userMetadata") or ""
@@ -214,8 +226,26 @@ class Tables:
             self.path(name), rows, mode="overwrite", schema_mode="overwrite", commit_properties=note
         )
 
+    def erase(self, name: str, rows: pc.Expression) -> int:
+        """Remove rows for good, and count them: older versions go too, as do the statistics in their logs."""
+        before, schema = self.count(name), self.schema(name)
+        rest = (batch for part in self.scan(name, None) for batch in part.filter(~rows).to_batches())
+        self.write(name, pa.RecordBatchReader.from_batches(schema, rest), Stamp("erased", self.facts(name)))
+        delta = self._open(name)
+        delta.create_checkpoint()
+        live = {uri.rpartition("/")[2] for uri in delta.file_uris()} | {"_last_checkpoint"}
+        with storage.reaching(self.path(name)) as (system, _):
+            for file in storage.listing(self.path(name), recursive=True):
+                if (
+                    file.is_file
+                    and file.base_name not in live
+                    and not file.base_name.startswith(f"{delta.version():020}.")
+                ):
+                    system.delete_file(file.path)
+        return before - self.count(name)
+
     def _open(self, name: str) -> DeltaTable:
-        if name not in self.names():
+        if not self.has(name):
             raise self._missing(name)
         return DeltaTable(self.path(name), version=self.versions.get(name))
 

@@ -2,12 +2,12 @@
 
 import json
 import shlex
-import shutil
 from pathlib import Path
 from typing import Any
 
 import pyarrow.dataset
 
+from . import storage
 from .cluster.trainer import train
 from .config import Config
 from .errors import MobilityError
@@ -18,7 +18,7 @@ from .registry.champion import challenge
 from .registry.store import Store
 from .tables import Stamp, Tables
 from .tasks import PREPARED, training_of
-from .workspace import Workspace, fingerprint, write_text
+from .workspace import Workspace, fingerprint
 
 
 def job_of(config: Config, workspace: Workspace) -> Job:
@@ -47,7 +47,7 @@ def train_and_register(config: Config, workspace: Workspace, store: Store) -> di
         say("Training: up to date")
     else:
         done = _train(config, workspace, store, job, digest)
-    write_text(workspace.metrics, json.dumps(done.facts["metrics"], indent=2) + "\n")
+    workspace.save(workspace.metrics, json.dumps(done.facts["metrics"], indent=2) + "\n")
     return done.facts["metrics"]
 
 
@@ -74,7 +74,7 @@ def _train(config: Config, workspace: Workspace, store: Store, job: Job, digest:
                 tags["holds_user_data"] = str(result.holds_user_data).lower()
                 version = store.register(run_id, out / "model", tags)
                 verdict = challenge(
-                    store, version, out / "model", job.tables, shlex.quote(str(config.file or "CONFIG"))
+                    store, version, out / "model", job.tables, shlex.quote(config.file or "CONFIG")
                 )
             say(verdict)
     facts = {"run_id": run_id, "version": version, "model": job.model.name, "tables": job.tables.digest()}
@@ -82,5 +82,6 @@ def _train(config: Config, workspace: Workspace, store: Store, job: Job, digest:
     # `predictions` comes last, since its stamp says that training is up to date.
     for folder in sorted((out / "tables").glob("*"), key=lambda folder: folder.name == "predictions"):
         job.tables.write(folder.name, pyarrow.dataset.dataset(folder).scanner().to_reader(), stamp)
-    shutil.rmtree(workspace.checkpoints)
+    storage.remove(workspace.checkpoints)
+    storage.remove(out)
     return stamp

@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from pydantic_core import to_jsonable_python
 
+from . import storage
 from .errors import MobilityError
 
 
@@ -43,16 +44,27 @@ def write_text(path: Path, text: str) -> None:
 
 
 class Workspace:
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.tables = root / "tables"
+    """A folder, or a prefix in an object store. Then `root` is a local folder for what has to be local."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location.rstrip("/")
+        self.is_remote = storage.is_remote(location)
+        mirror = machine_cache() / "workspaces" / fingerprint(storage.ready(self.location))
+        self.root = root = mirror if self.is_remote else Path(location)
+        self.tables = f"{self.location}/tables" if self.is_remote else root / "tables"
+        self.checkpoints = f"{self.location}/checkpoints"
         self.cache = root / "cache"
-        self.checkpoints = root / "checkpoints"
         self.metrics = root / "metrics.json"
         self.report = root / "report.html"
         self.studies = root / "studies"
         self.log = root / "run.log"
         self._lock = FileLock(root / ".lock", timeout=0)
+
+    def save(self, path: Path, text: str) -> None:
+        """Write a file below `root`, and to the object store if the workspace is there."""
+        write_text(path, text)
+        if self.is_remote:
+            storage.copy(path, f"{self.location}/{path.relative_to(self.root)}")
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -18,7 +18,7 @@ def path(tmp_path):
 
 def test_paths_follow_the_file_and_overrides_follow_the_current_folder(path):
     config = load_config(path, ["input.roads=r.osm", "model.width=64", "stays.max_gap=90min"])
-    assert (config.name, config.workspace) == ("beijing", path.parent / "runs/x")
+    assert (config.name, config.workspace) == ("beijing", str(path.parent / "runs/x"))
     assert (config.input.fixes, config.input.roads) == (str(path.parent / "data"), str(Path.cwd() / "r.osm"))
     assert (config.model.name, config.model.width, config.stays.max_gap.total_seconds()) == (
         "remvl",
@@ -58,7 +58,7 @@ def test_a_mistake_is_named(path, override, message):
     "config", sorted((Path(__file__).parents[1] / "conf").glob("*.yaml")), ids=lambda p: p.name
 )
 def test_the_shipped_configs_are_valid(config):
-    assert load_config(config).workspace.parent.name == "runs"
+    assert Path(load_config(config).workspace).parent.name == "runs"
 
 
 def test_a_bad_header_is_reported_plainly_before_any_engine_is_imported(path):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from .. import storage
 from ..errors import MobilityError
 from ..learning.job import Epoch, Job, Result, Worker
 from ..tasks import training_of
@@ -43,9 +43,9 @@ def train(
     on_epoch: Callable[[Epoch], None],
 ) -> tuple[Result, Path]:
     """A run that was cut short under the same `name` carries on from its last checkpoint."""
+    out = workspace.cache / "trained"
+    storage.remove(out)
     if settings.workers == 0:
-        out = workspace.checkpoints / name / "in-process"
-        shutil.rmtree(out, ignore_errors=True)
         return training_of(task).train(job, plan, Worker(on_epoch=on_epoch), out), out
 
     with (
@@ -83,17 +83,17 @@ def train(
             ),
             run_config=RunConfig(
                 name=name,
-                storage_path=str(workspace.checkpoints),
+                storage_path=storage.ready(workspace.checkpoints),
                 checkpoint_config=CheckpointConfig(num_to_keep=1),
                 failure_config=FailureConfig(max_failures=settings.max_failures),
             ),
         )
         checkpoint = trainer.fit().checkpoint
     assert checkpoint is not None
-    out = Path(checkpoint.path)
+    checkpoint.to_directory(out)
     outcome = json.loads((out / _RESULT).read_text())
     if isinstance(outcome, str):
-        shutil.rmtree(workspace.checkpoints / name)
+        storage.remove(workspace.checkpoints)
         raise MobilityError(outcome)
     return Result(**outcome), out
 

@@ -25,8 +25,8 @@ def table_batches(tables: Tables, name: str) -> Iterator[pa.Table]:
 
 class Geometries:
     def __init__(self, tables: Tables) -> None:
-        name, self._key = ("regions", "region_id") if "regions" in tables.names() else ("places", "place_id")
-        self._places = tables.read(name).to_pandas().set_index(self._key) if name in tables.names() else None
+        name, self._key = ("regions", "region_id") if tables.has("regions") else ("places", "place_id")
+        self._places = tables.read(name).to_pandas().set_index(self._key) if tables.has(name) else None
 
     def add(self, rows: pa.Table) -> pa.Table:
         """Its own polygon, else its point, else a line between its ends, else its region's shape."""

@@ -9,6 +9,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from ..sources.rows import REASON
 from ..sources.source import Piece, Source
+from ..spark.session import hadoop_path
 from ..tables import SHARDS, Stamp
 from .stage import Counts
 
@@ -28,7 +29,9 @@ def read_source(
     reshape: Callable[[Iterator[tuple[int, pa.Table]]], Iterator[pa.Table]],
 ) -> DataFrame:
     """Read with Arrow inside Spark's tasks. `reshape` turns (piece number, typed rows) into `schema`."""
-    tasks = min(len(source.pieces), max(spark.sparkContext.defaultParallelism, source.estimated_rows // _TASK_ROWS))
+    tasks = min(
+        len(source.pieces), max(spark.sparkContext.defaultParallelism, source.estimated_rows // _TASK_ROWS)
+    )
     shares: list[list[tuple[int, Piece]]] = [[] for _ in range(tasks)]
     done = 0
     for number, piece in enumerate(source.pieces):
@@ -60,4 +63,4 @@ def local_seconds(instant: Column | str, timezone: str) -> Column:
 def write_delta(rows: DataFrame, schema: pa.Schema, path: str, stamp: Stamp) -> None:
     declared = rows.select(*(F.col(field.name).cast(field.dataType) for field in from_arrow_schema(schema)))
     writer = declared.write.format("delta").mode("overwrite").options(**_PLAIN_DELTA)
-    writer.options(overwriteSchema=True, userMetadata=stamp.to_json()).save(path)
+    writer.options(overwriteSchema=True, userMetadata=stamp.to_json()).save(hadoop_path(path))

@@ -28,12 +28,19 @@ def prepare_stays(run: Run) -> str:
     files = list_source(settings.input.fixes, FIXES)
 
     def build() -> Output:
-        source = open_source(files, FIXES, settings.input, settings.timezone)
+        source = open_source(files, FIXES, settings.input, settings.timezone).without(run.forgotten)
         from .stays import detect_stays
 
         return detect_stays(run.spark, source, settings)
 
-    inputs = [signature(files), settings.input.reading(), settings.timezone, settings.clean, settings.stays]
+    inputs = [
+        signature(files),
+        run.forgotten,
+        settings.input.reading(),
+        settings.timezone,
+        settings.clean,
+        settings.stays,
+    ]
     return run.stage("Stays", ["stays", "fix_days"], inputs, build)
 
 
@@ -80,7 +87,7 @@ def _from_visits(run: Run) -> str:
     settings = run.settings
     assert settings.input.visits
     files = list_source(settings.input.visits, VISITS)
-    source = open_source(files, VISITS, settings.input, settings.timezone)
+    source = open_source(files, VISITS, settings.input, settings.timezone).without(run.forgotten)
     given = {column for column in ("split", "is_target") if source.has(column)}
     for column in given:
         if part := source.file_without(column):
@@ -98,7 +105,10 @@ def _from_visits(run: Run) -> str:
         return Output(output.tables, {"visits": count_reasons(rows)}, {**facts, **output.facts})
 
     run.stage(
-        "Visits", _VISIT_TABLES, [signature(files), settings.input.reading(), facts, _rules(settings)], build
+        "Visits",
+        _VISIT_TABLES,
+        [signature(files), run.forgotten, settings.input.reading(), facts, _rules(settings)],
+        build,
     )
 
 

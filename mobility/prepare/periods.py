@@ -10,6 +10,8 @@ from pyspark.sql import functions as F
 from ..clock import DAY_S
 from ..splits import TEST, TRAIN, VALIDATION, SplitSettings
 
+_STRAY_SHARE = 0.02
+
 
 def time_cuts(rows: DataFrame, seconds: Column, split: SplitSettings, timezone: str) -> list[int]:
     """The epoch seconds at which validation and test begin: the given dates, else exact row quantiles.
@@ -27,6 +29,9 @@ def time_cuts(rows: DataFrame, seconds: Column, split: SplitSettings, timezone: 
     days, per_day = histogram(rows, day)
     if not len(days):
         return [0, 0]
+    if split.train_days:
+        end = int(histogram(rows.where(day == _last_day(days, per_day)), seconds)[0][-1]) + 1
+        return [end - split.validation_days * DAY_S, end]
     through = np.cumsum(per_day)
     wanted = [math.floor(share * through[-1] + 1e-6) for share in split.quantiles]
     found = np.searchsorted(through[:-1], wanted, side="right")
@@ -40,6 +45,20 @@ def time_cuts(rows: DataFrame, seconds: Column, split: SplitSettings, timezone: 
     return cuts
 
 
+def _last_day(days: np.ndarray, per_day: np.ndarray) -> int:
+    """The last day that is not stray: it has a fair share of a usual day's rows, or follows such a day."""
+    usual = np.quantile(per_day, 0.5, weights=per_day, method="inverted_cdf")
+    last = days[per_day >= max(_STRAY_SHARE * usual, min(usual, 2))][-1]
+    return int(last + 1 if last + 1 in days else last)
+
+
+def outside_window(seconds: Column, cuts: list[int], split: SplitSettings) -> Column:
+    """Whether a row is too old for a rolling split, or a stray date beyond its end."""
+    if split.train_days is None:
+        return F.lit(False)
+    return (seconds < cuts[0] - split.train_days * DAY_S) | (seconds >= cuts[1])
+
+
 def period_of(value: Column, validation_from: Column | int, test_from: Column | int) -> Column:
     return F.when(value < validation_from, TRAIN).when(value < test_from, VALIDATION).otherwise(TEST)
 
@@ -48,7 +67,9 @@ def period_facts(rows: DataFrame, *identity: str) -> dict[str, Any]:
     """What tells whether a model has trained on another's validation rows."""
     training, started = F.col("split") == TRAIN, F.unix_seconds("started_at")
     summary = rows.agg(
-        F.sum(F.when(training, F.xxhash64(*identity).cast("decimal(38,0)"))).cast("string").alias("train_rows"),
+        F.sum(F.when(training, F.xxhash64(*identity).cast("decimal(38,0)")))
+        .cast("string")
+        .alias("train_rows"),
         F.max(F.when(training, started)).alias("trained_until"),
         F.min(F.when(F.col("split") == VALIDATION, started)).alias("validation_from"),
     )

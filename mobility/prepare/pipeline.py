@@ -15,9 +15,14 @@ from .stage import Run
 STAGES = {"next-location": prepare_next_location, "destination": prepare_destination}
 
 
-def prepare(settings: Preparation, workspace: Workspace) -> None:
+@contextmanager
+def running(settings: Preparation, workspace: Workspace) -> Iterator[Run]:
     with ExitStack() as cleanup, _plain_errors():
-        run = Run(settings, workspace, cleanup)
+        yield Run(settings, workspace, cleanup)
+
+
+def prepare(settings: Preparation, workspace: Workspace) -> None:
+    with running(settings, workspace) as run:
         STAGES[settings.task](run)
         record_quality(run.tables, run.quality)
 

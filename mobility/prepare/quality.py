@@ -6,11 +6,13 @@ import pyarrow as pa
 
 from ..errors import MobilityError
 from ..progress import say
+from ..sources.forgotten import FORGOTTEN
 from ..sources.rows import EMPTY_ROW
 from ..tables import SCHEMAS, Stamp, Tables
 from ..workspace import fingerprint
 
-DUPLICATE = "duplicate"
+DUPLICATE, OUTSIDE_WINDOW = "duplicate", "outside the rolling window"
+_NO_FAULT = (DUPLICATE, EMPTY_ROW, FORGOTTEN, OUTSIDE_WINDOW)
 
 
 def record_quality(tables: Tables, counts: Sequence[tuple[str, str | None, int]]) -> None:
@@ -29,10 +31,10 @@ def record_quality(tables: Tables, counts: Sequence[tuple[str, str | None, int]]
 
 
 def check_enough_kept(tables: Tables, max_rejected_share: float) -> None:
-    """Refuse to train on the remains of a misread file. Duplicates and empty rows lose nothing."""
+    """Refuse to train on the remains of a misread file."""
     account = tables.read("quality", where="source IN ('fixes', 'visits', 'trips')").to_pylist()
     kept = sum(row["rows"] for row in account if row["outcome"] == "kept")
-    lost = {row["reason"]: row["rows"] for row in account if row["reason"] not in (None, DUPLICATE, EMPTY_ROW)}
+    lost = {row["reason"]: row["rows"] for row in account if row["reason"] not in (None, *_NO_FAULT)}
     share = sum(lost.values()) / max(kept + sum(lost.values()), 1)
     if share > max_rejected_share:
         raise MobilityError(

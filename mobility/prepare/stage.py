@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from .. import __version__
 from ..progress import say, step
+from ..sources.forgotten import Forgotten
 from ..tables import SCHEMAS, Stamp, Tables
 from ..workspace import Workspace, fingerprint
 from .settings import Preparation
@@ -37,6 +38,7 @@ class Run:
         self.settings = settings
         self.workspace = workspace
         self.tables = Tables(workspace.tables)
+        self.forgotten = Forgotten.of(workspace)
         self.quality: list[tuple[str, str | None, int]] = []
         self._cleanup = cleanup
 
@@ -44,10 +46,14 @@ class Run:
     def spark(self) -> SparkSession:
         from ..spark.session import spark_session
 
-        return self._cleanup.enter_context(spark_session(self.settings.spark, self.workspace.log))
+        return self._cleanup.enter_context(
+            spark_session(self.settings.spark, self.workspace.log, self.workspace.is_remote)
+        )
 
     def read(self, name: str) -> DataFrame:
-        return self.spark.read.format("delta").load(self.tables.path(name))
+        from ..spark.session import hadoop_path
+
+        return self.spark.read.format("delta").load(hadoop_path(self.tables.path(name)))
 
     def stage(self, title: str, makes: list[str], inputs: list[object], build: Callable[[], Output]) -> str:
         """Build the tables unless all were made from these same `inputs`. Returns an input for later stages."""

@@ -12,7 +12,7 @@ from ..sources.rows import REASON, row_schema
 from ..sources.source import Source
 from ..splits import HISTORY, TEST, TRAIN, describe_cuts
 from .frames import read_source, shard_of
-from .periods import period_facts, period_of, time_cuts
+from .periods import outside_window, period_facts, period_of, time_cuts
 from .places import assign_places, describe_places
 from .quality import DUPLICATE
 from .semantics import home_and_work
@@ -94,9 +94,12 @@ def _with_periods(rows: DataFrame, settings: Preparation) -> tuple[DataFrame, st
             "ended_s", F.max(end).over(_IN_ORDER.rowsBetween(Window.unboundedPreceding, 0))
         )
         cuts = time_cuts(ended, F.col("ended_s"), split, settings.timezone)
-        by_time = ended.withColumn("split", period_of(F.col("ended_s"), *cuts))
-        if split.by == "time" or split.validation_from:
-            return by_time, describe_cuts(cuts, settings.timezone)
+        outside = outside_window(F.col("ended_s"), cuts, split)
+        by_time = ended.withColumn(
+            "split", F.when(outside, HISTORY).otherwise(period_of(F.col("ended_s"), *cuts))
+        )
+        if split.by == "time" or split.validation_from or split.train_days:
+            return by_time, describe_cuts(cuts, settings.timezone, split.train_days)
         last = F.col("ended_s") >= cuts[1 if split.test else 0]
         users, reaching = ended.agg(
             F.count_distinct("user_id"), F.count_distinct(F.when(last, F.col("user_id")))

@@ -14,6 +14,9 @@ def challenge(store: Store, version: str, folder: Path, tables: Tables, config_p
     if incumbent is None:
         store.crown(version)
         return f"Version {version} is the champion."
+    switch = f"To switch, run: mobility promote {config_path} {version}"
+    if store.is_pinned():
+        return f"Version {incumbent.version} stays the champion, since it is pinned. {switch}"
     card, champion = Card.load(folder), store.load().get_raw_model()
     training = training_of(card.task)
     validation_from = tables.facts(PREPARED[card.task][0])["validation_from"]
@@ -23,10 +26,7 @@ def challenge(store: Store, version: str, folder: Path, tables: Tables, config_p
     elif champion.card.train_rows != card.train_rows and champion.card.trained_until >= validation_from:
         obstacle = "it may have trained on the new validation rows"
     if obstacle:
-        return (
-            f"Version {incumbent.version} stays the champion: {obstacle}, so the two cannot be compared. "
-            f"To switch, run: mobility promote {config_path} {version}"
-        )
+        return f"Version {incumbent.version} stays the champion: {obstacle}, so the two cannot be compared. {switch}"
 
     def score(predictor: Predictor) -> float:
         sums, counts = zip(*map(predictor.score_validation, training.validation_rows(tables)), strict=True)

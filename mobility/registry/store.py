@@ -14,17 +14,19 @@ from typing import Any
 import mlflow
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Metric, Param, Run
-from mlflow.entities.model_registry import ModelVersion
+from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.pyfunc import PyFuncModel
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from ..errors import MobilityError
 from ..learning.job import Epoch
-from ..privacy import without_credentials
+from ..privacy import set_defaults, without_credentials
 from ..workspace import Workspace
 from .packaging import package_model
 from .settings import MlflowSettings
 
 CHAMPION = "champion"
+_PINNED = "champion_pinned"
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -43,6 +45,16 @@ def _metric_name(key: str) -> str:
 class Store:
     def __init__(self, name: str, settings: MlflowSettings, workspace: Workspace) -> None:
         logging.getLogger("mlflow").setLevel(logging.ERROR)
+        set_defaults(
+            {
+                "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+                "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+            }
+        )
+        if workspace.is_remote and settings.uri is None:
+            raise MobilityError(
+                f"{workspace.location} cannot hold an SQLite store. Set mlflow.uri to a server."
+            )
         self.uri = settings.uri or f"sqlite:///{workspace.root / 'mlflow.db'}"
         self.registry_uri = settings.registry_uri or self.uri
         self.experiment = settings.experiment or name
@@ -51,19 +63,24 @@ class Store:
         is_server = self.uri.startswith(("http", "databricks"))
         self._artifacts = None if is_server else (workspace.root / "artifacts").as_uri()
         self.client = MlflowClient(self.uri, self.registry_uri)
+        self._check()
 
     @property
     def champion_uri(self) -> str:
         return f"models:/{self.model}@{CHAMPION}"
 
-    def experiment_id(self) -> str:
-        """Also shows, before any training, that the store answers."""
+    def _check(self) -> None:
+        """Fail at once, and plainly, if a server does not answer."""
         try:
             with _few_retries():
-                found = self.client.get_experiment_by_name(self.experiment)
+                self.client.get_experiment_by_name(self.experiment)
+                self._registered()
         except MlflowException as error:
             cause = without_credentials(f"MLflow at {self.uri} does not answer: {error.message[:200]}")
             raise MobilityError(f"{cause}. Start it, or change mlflow.uri.") from None
+
+    def experiment_id(self) -> str:
+        found = self.client.get_experiment_by_name(self.experiment)
         return (
             found.experiment_id if found else self.client.create_experiment(self.experiment, self._artifacts)
         )
@@ -129,42 +146,64 @@ class Store:
         source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
         return str(self.client.create_model_version(self.model, source, run_id, dict(tags)).version)
 
+    def versions(self) -> list[ModelVersion]:
+        found = self.client.search_model_versions(f"name = {self.model!r}", max_results=200_000)
+        return sorted(found, key=lambda version: int(version.version))
+
     def champion(self) -> ModelVersion | None:
-        try:
-            version = self.client.get_registered_model(self.model).aliases.get(CHAMPION)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-                raise
-            return None
+        registered = self._registered()
+        version = registered and registered.aliases.get(CHAMPION)
         return self.client.get_model_version(self.model, version) if version else None
 
-    def crown(self, version: str) -> None:
+    def is_pinned(self) -> bool:
+        registered = self._registered()
+        return bool(registered and registered.tags.get(_PINNED) == "true")
+
+    def crown(self, version: str, pin: bool = False) -> None:
+        """Later runs leave a pinned champion alone."""
         try:
             self.client.set_registered_model_alias(self.model, CHAMPION, version)
         except MlflowException as error:
             raise MobilityError(f"{self.model} has no version {version}: {error.message}") from None
+        self.client.set_registered_model_tag(self.model, _PINNED, str(pin).lower())
+
+    def _registered(self) -> RegisteredModel | None:
+        try:
+            return self.client.get_registered_model(self.model)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
+
+    def delete_artifact(self, run_id: str, path: str) -> None:
+        if any(file.path == path for file in self.client.list_artifacts(run_id)):
+            get_artifact_repository(self.client.get_run(run_id).info.artifact_uri, self.uri).delete_artifacts(
+                path
+            )
 
     def folder_of(self, run_id: str, scratch: str) -> Path:
         """The trained model's own folder, as `register` was given it."""
         return Path(self.client.download_artifacts(run_id, "model/data/model", scratch))
 
     def load(self, uri: str | None = None) -> PyFuncModel:
+        return load_folder(self.download(uri))
+
+    def download(self, uri: str | None, into: Path | None = None) -> Path:
+        """The champion's files, or another model's. Without `into`, local files are used where they are."""
         if uri is None and self.champion() is None:
             raise MobilityError(f"{self.model} has no champion yet. Run `mobility run` first.")
-        # load_model reads the process-wide addresses, which are the caller's and are put back.
-        before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-        registry_before = mlflow.get_registry_uri() if before else None
-        mlflow.set_tracking_uri(self.uri)
-        mlflow.set_registry_uri(self.registry_uri)
+        uri, addresses = (
+            uri or self.champion_uri,
+            {"tracking_uri": self.uri, "registry_uri": self.registry_uri},
+        )
         try:
-            return mlflow.pyfunc.load_model(uri or self.champion_uri, suppress_warnings=True)
+            return Path(mlflow.artifacts.download_artifacts(uri, dst_path=into and str(into), **addresses))
         except (MlflowException, OSError) as error:
-            raise MobilityError(
-                without_credentials(f"{uri or self.champion_uri} cannot be loaded: {error}")
-            ) from error
-        finally:
-            mlflow.set_tracking_uri(before)  # type: ignore[arg-type]
-            mlflow.set_registry_uri(None if registry_before == before else registry_before)  # type: ignore[arg-type]
+            raise MobilityError(without_credentials(f"{uri} cannot be loaded: {error}")) from error
+
+
+def load_folder(folder: Path) -> PyFuncModel:
+    return mlflow.pyfunc.load_model(str(folder), suppress_warnings=True)
 
 
 @contextmanager

@@ -62,7 +62,7 @@ class View:
         lines = np.zeros(0, object)
         if inputs.roads:
             lines = read_roads(list_shapes(inputs.roads), inputs)[0]
-        elif inputs.zones and "areas" in tables.names():
+        elif inputs.zones and tables.has("areas"):
             lines = shapely.boundary(shapely.from_wkb(tables.read("areas")["geometry"].to_pylist()))
         elif inputs.boundary:
             lines = shapely.boundary(

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from .. import __version__
 from ..progress import say, step
 from ..tasks import PACKAGES
-from ..workspace import Workspace, fingerprint, write_text
+from ..workspace import Workspace, fingerprint
 from . import overview
 from .parts import Section, Subject
 
@@ -49,7 +49,7 @@ def write_report(subject: Subject, workspace: Workspace) -> bool:
             script=Markup(script),
             policy=_policy(script, subject.settings.tiles),
         )
-        write_text(workspace.report, page)
+        workspace.save(workspace.report, page)
     say(f"  {workspace.report}")
     return True
 

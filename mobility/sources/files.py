@@ -4,10 +4,11 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from pyarrow import fs
 
+from .. import storage
 from ..errors import MobilityError
 from ..privacy import without_credentials
 
@@ -50,10 +51,11 @@ def _matches(parts: list[str], pattern: list[str]) -> bool:
 
 def find_files(location: str, formats: Collection[str]) -> list[File]:
     """The files of these formats, sorted. A Delta table counts as one file."""
-    if "://" in location:
-        system, path = fs.FileSystem.from_uri(location.replace("s3a://", "s3://"))
-    else:
-        system, path = fs.LocalFileSystem(), str(Path(location).absolute())
+    with storage.reaching(location) as (system, path):
+        return _find(location, system, path, formats)
+
+
+def _find(location: str, system: fs.FileSystem, path: str, formats: Collection[str]) -> list[File]:
     shown = without_credentials(location)
     info = system.get_file_info(path)
     if info.is_file:
@@ -73,14 +75,18 @@ def find_files(location: str, formats: Collection[str]) -> list[File]:
 
     commits = [entry.mtime_ns or 0 for name, entry in below.items() if name.startswith("_delta_log/")]
     if commits and not pattern and DELTA in formats:
-        return [File(system, root, parts[-1], sum(entry.size for entry in below.values()), max(commits), DELTA)]
+        return [
+            File(system, root, parts[-1], sum(entry.size for entry in below.values()), max(commits), DELTA)
+        ]
     if any("_delta_log/" in name for name in below if _matches(name.split("/"), pattern[:1])):
         # Its Parquet files include deleted rows.
         raise MobilityError(f"{shown} holds a Delta table. Name the table's own folder, with no pattern.")
     files = [
         File(system, entry.path, name, entry.size, entry.mtime_ns or 0, _format(name))
         for name, entry in sorted(below.items())
-        if _format(name) in formats and not re.search(r"(^|/)[._]", name) and _matches(name.split("/"), pattern)
+        if _format(name) in formats
+        and not re.search(r"(^|/)[._]", name)
+        and _matches(name.split("/"), pattern)
     ]
     if not files:
         raise MobilityError(f"{shown} has no files that can be read here: {', '.join(formats)}.")

@@ -2,7 +2,11 @@
 
 import json
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -10,9 +14,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pyogrio
 import shapely
+from pyarrow import fs
 from pyogrio.errors import DataLayerError, DataSourceError
 from pyproj import Transformer
 
+from .. import storage
 from ..errors import MobilityError
 from ..tables import SCHEMAS
 from .files import File, find_files
@@ -44,7 +50,33 @@ class Features:
 
 
 def list_shapes(location: str) -> list[File]:
-    return find_files(location, FORMATS)
+    """A shapefile's size and time include its companions', since its attributes and CRS are in those."""
+    files = find_files(location, FORMATS)
+    for index, file in enumerate(files):
+        if companions := _companions(file):
+            size, modified = sum(c.size for c in companions), max(c.mtime_ns or 0 for c in companions)
+            files[index] = replace(file, size=file.size + size, modified_ns=max(file.modified_ns, modified))
+    return files
+
+
+def _companions(file: File) -> list[fs.FileInfo]:
+    suffixes = ("dbf", "shx", "prj", "cpg") if file.format == ".shp" else ()
+    found = file.system.get_file_info(
+        [f"{file.path[:-3]}{spelling}" for s in suffixes for spelling in (s, s.upper())]
+    )
+    return [companion for companion in found if companion.is_file]
+
+
+@contextmanager
+def local_copy(file: File) -> Iterator[str]:
+    """GDAL has its own way to reach object stores, so it is given local files."""
+    if not storage.is_remote(file.uri):
+        yield file.path
+        return
+    with TemporaryDirectory() as folder:
+        for path in [file.path, *(companion.path for companion in _companions(file))]:
+            storage.copy(replace(file, path=path).uri, Path(folder, Path(path).name))
+        yield str(Path(folder, Path(file.path).name))
 
 
 def reproject(shapes: np.ndarray, source: Any, target: Any) -> np.ndarray:
@@ -60,7 +92,10 @@ def read_features(file: File, osm_layer: str) -> Features:
             column = geo.get("primary_column", "geometry")
             crs = geo.get("columns", {}).get(column, {}).get("crs")
         else:
-            meta, table = pyogrio.read_arrow(file.uri, layer=osm_layer if file.format in OSM_FORMATS else None)
+            with local_copy(file) as path:
+                meta, table = pyogrio.read_arrow(
+                    path, layer=osm_layer if file.format in OSM_FORMATS else None
+                )
             column, crs = meta["geometry_name"] or "wkb_geometry", meta["crs"]
         shapes = shapely.force_2d(shapely.from_wkb(table[column].to_pylist(), on_invalid="ignore"))
     except (DataSourceError, DataLayerError, pa.ArrowException, KeyError) as error:
@@ -81,7 +116,9 @@ def read_roads(files: list[File], settings: InputSettings) -> tuple[np.ndarray, 
     for file in files:
         features = read_features(file, "lines")
         classes = features.column(ROADS, "road_class", settings)
-        is_line = np.isin(shapely.get_type_id(features.shapes), (1, 5)) & (shapely.length(features.shapes) > 0)
+        is_line = np.isin(shapely.get_type_id(features.shapes), (1, 5)) & (
+            shapely.length(features.shapes) > 0
+        )
         drivable = is_line if classes is None else is_line & np.isin(as_text(classes).to_pylist(), DRIVABLE)
         lines.append(features.shapes[drivable])
         counts[None] += int(drivable.sum())

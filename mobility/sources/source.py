@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo
@@ -14,6 +14,7 @@ import pyarrow as pa
 from ..errors import MobilityError
 from . import columnar, delimited, geolife
 from .files import DELTA, File, find_files
+from .forgotten import Forgotten
 from .layouts import FIXES, Layout, comparable
 from .part import Part
 from .rows import typed_rows
@@ -48,6 +49,7 @@ class Piece:
     part: Part
     clock: Clock
     user_id: str | None
+    forgotten: Forgotten = field(default_factory=Forgotten)
 
     def raw(self) -> Iterator[dict[str, pa.Array]]:
         with _naming(self.part.file):
@@ -60,7 +62,7 @@ class Piece:
             if self.user_id is not None:
                 raw["user_id"] = pa.repeat(self.user_id, len(next(iter(raw.values()))))
             with _naming(self.part.file):
-                yield typed_rows(raw, layout, self.clock)
+                yield self.forgotten.blank(typed_rows(raw, layout, self.clock))
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,9 @@ class Source:
     @property
     def estimated_rows(self) -> int:
         return sum(piece.part.estimated_rows for piece in self.pieces)
+
+    def without(self, forgotten: Forgotten) -> "Source":
+        return Source(self.layout, [replace(piece, forgotten=forgotten) for piece in self.pieces])
 
     def has(self, column: str) -> bool:
         return any(column in piece.part.columns for piece in self.pieces)

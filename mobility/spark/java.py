@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -30,6 +31,14 @@ JARS = {
     ),
     "io.delta:delta-spark_4.1_2.13:4.4.1": "ef0e152d6f43a22a4fed7b65a1b7508cee1e20a70f7d301fb53c6a9225e1b979",
     "io.delta:delta-storage:4.4.1": "f585818d646cb3625b305270ec24f3e6f0b6ea63ed9bac1ae8f340f8faaeae8f",
+}
+# Only for tables on S3, and only where Spark has no connector of its own: the SDK is 640 MB.
+S3_JARS = {
+    "org.apache.hadoop:hadoop-aws:3.4.2": "d2d24e6b715b5656b9d238bf13b6682a07e2004dd36aad74a73aeb854319f4d9",
+    "software.amazon.awssdk:bundle:2.29.52": "62638f33045690c6bc5e496b54b0b2e89a9ad38cbedacdf6e017fea6bc85f55c",
+    "software.amazon.s3.analyticsaccelerator:analyticsaccelerator-s3:1.2.1": (
+        "11029552e37408e41e689b20150f4b372e0b4f232de321ccafd0fcf443cdfb5a"
+    ),
 }
 _CENTRAL_ONLY = """<ivysettings><settings defaultResolver="central"/>
 <resolvers><ibiblio name="central" m2compatible="true"/></resolvers></ivysettings>"""
@@ -79,15 +88,15 @@ def _install_java(prefix: Path) -> None:
         ) from error
 
 
-def jars() -> list[Path]:
+def jars(wanted: Mapping[str, str] = JARS) -> list[Path]:
     folder = machine_cache() / "jars"
-    paths = {name: folder / "{1}-{2}.jar".format(*name.split(":")) for name in JARS}
+    paths = {name: folder / "{1}-{2}.jar".format(*name.split(":")) for name in wanted}
     if not all(path.exists() for path in paths.values()):
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"), step("Fetching the Sedona and Delta jars (once)"):
+        with FileLock(folder / ".lock"), step("Fetching jars for Spark (once)"):
             for coordinates, path in paths.items():
                 if not path.exists():
-                    _fetch(coordinates, path)
+                    _fetch(coordinates, path, wanted)
     return list(paths.values())
 
 
@@ -107,7 +116,7 @@ def _network_options(scratch: Path) -> list[str]:
     return options
 
 
-def _fetch(coordinates: str, path: Path) -> None:
+def _fetch(coordinates: str, path: Path, wanted: Mapping[str, str]) -> None:
     pyspark = importlib.util.find_spec("pyspark")
     assert pyspark and pyspark.origin
     spark_home = Path(os.environ.get("SPARK_HOME") or Path(pyspark.origin).parent)
@@ -117,11 +126,13 @@ def _fetch(coordinates: str, path: Path) -> None:
         command = [str(java_home() / "bin" / "java"), *_network_options(Path(scratch))]
         command += ["-jar", str(ivy), "-settings", "ivy.xml", "-cache", "ivy"]
         command += ["-dependency", *coordinates.split(":"), "-confs", "master", "-notransitive"]
-        subprocess.run([*command, "-retrieve", "[artifact]-[revision].[ext]"], cwd=scratch, capture_output=True)
+        subprocess.run(
+            [*command, "-retrieve", "[artifact]-[revision].[ext]"], cwd=scratch, capture_output=True
+        )
         fetched = Path(scratch, path.name)
-        if not fetched.exists() or hashlib.sha256(fetched.read_bytes()).hexdigest() != JARS[coordinates]:
+        if not fetched.exists() or hashlib.sha256(fetched.read_bytes()).hexdigest() != wanted[coordinates]:
             raise MobilityError(
                 f"Could not download {coordinates} intact from Maven Central. To work offline, "
-                f"put the jars of {', '.join(JARS)} in {path.parent}."
+                f"put the jars of {', '.join(wanted)} in {path.parent}."
             )
         fetched.replace(path)

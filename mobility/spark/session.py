@@ -12,7 +12,7 @@ from pyspark.sql import SparkSession
 from ..errors import MobilityError
 from ..privacy import LOOPBACK_SPARK, set_defaults
 from ..progress import output_to
-from .java import jars, java_home
+from .java import JARS, S3_JARS, jars, java_home
 from .settings import SparkSettings
 
 _DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
@@ -31,8 +31,22 @@ def _local_conf(settings: SparkSettings) -> dict[str, object]:
     }
 
 
+def _s3_conf() -> dict[str, str]:
+    """Point Hadoop where the AWS variables point everything else. Credentials stay in the environment."""
+    conf = {}
+    if region := os.environ.get("AWS_REGION"):
+        conf["endpoint.region"] = region
+    if endpoint := os.environ.get("AWS_ENDPOINT_URL"):
+        conf |= {"endpoint": endpoint, "path.style.access": "true"}
+    return {f"spark.hadoop.fs.s3a.{key}": value for key, value in conf.items()}
+
+
+def hadoop_path(path: str) -> str:
+    return path.replace("s3://", "s3a://", 1)
+
+
 @contextmanager
-def spark_session(settings: SparkSettings, log: Path) -> Iterator[SparkSession]:
+def spark_session(settings: SparkSettings, log: Path, on_s3: bool = False) -> Iterator[SparkSession]:
     """An active session is reused and left running."""
     active = SparkSession.getActiveSession()
     if active is not None:
@@ -45,7 +59,9 @@ def spark_session(settings: SparkSettings, log: Path) -> Iterator[SparkSession]:
         yield active
         return
     owns_jvm = SparkContext._gateway is None and "PYSPARK_GATEWAY_PORT" not in os.environ
-    spark = _launch(settings, log) if owns_jvm else _join_running_jvm(settings)
+    if on_s3:
+        settings = settings.model_copy(update={"conf": {**_s3_conf(), **settings.conf}})
+    spark = _launch(settings, log, on_s3) if owns_jvm else _join_running_jvm(settings, on_s3)
     try:
         yield spark
     finally:
@@ -64,10 +80,10 @@ def _build(conf: dict[str, object], settings: SparkSettings) -> SparkSession:
     return SparkSession.builder.config(map={**needed, **conf, **settings.conf}).getOrCreate()  # type: ignore[dict-item]
 
 
-def _launch(settings: SparkSettings, log: Path) -> SparkSession:
+def _launch(settings: SparkSettings, log: Path, on_s3: bool) -> SparkSession:
     os.environ["JAVA_HOME"] = str(java_home())
     set_defaults({"PYSPARK_PYTHON": sys.executable})
-    paths = [str(jar) for jar in jars()]
+    paths = [str(jar) for jar in jars(JARS | S3_JARS if on_s3 else JARS)]
     if (settings.master or "local").startswith("local"):
         set_defaults(LOOPBACK_SPARK)
         conf = {**_local_conf(settings), "spark.driver.extraClassPath": os.pathsep.join(paths)}
@@ -77,7 +93,7 @@ def _launch(settings: SparkSettings, log: Path) -> SparkSession:
         return _build(conf, settings)
 
 
-def _join_running_jvm(settings: SparkSettings) -> SparkSession:
+def _join_running_jvm(settings: SparkSettings, on_s3: bool) -> SparkSession:
     """Under spark-submit the JVM is up, and whatever the submitter has set stands."""
     SparkContext._ensure_initialized()
     jvm = SparkContext._jvm
@@ -91,10 +107,20 @@ def _join_running_jvm(settings: SparkSettings) -> SparkSession:
     extensions = [*submitted.get("spark.sql.extensions", "").split(","), _DELTA_EXTENSION]
     conf["spark.sql.extensions"] = ",".join(dict.fromkeys(filter(None, extensions)))
     loader = jvm.java.lang.Thread.currentThread().getContextClassLoader()
-    if loader.getResource("org/apache/sedona/spark/SedonaContext.class") is None:
-        for jar in jars():
-            loader.addURL(jvm.java.net.URL(jar.as_uri()))
-        conf["spark.jars"] = ",".join(filter(None, [submitted.get("spark.jars"), *map(str, jars())]))
+    marks = {
+        "org/apache/sedona/spark/SedonaContext": JARS,
+        **({"org/apache/hadoop/fs/s3a/S3AFileSystem": S3_JARS} if on_s3 else {}),
+    }
+    absent = [
+        jar
+        for mark, wanted in marks.items()
+        if not loader.getResource(f"{mark}.class")
+        for jar in jars(wanted)
+    ]
+    for jar in absent:
+        loader.addURL(jvm.java.net.URL(jar.as_uri()))
+    if absent:
+        conf["spark.jars"] = ",".join(filter(None, [submitted.get("spark.jars"), *map(str, absent)]))
     unset = {key: value for key, value in settings.conf.items() if key not in submitted}
     return _build(conf, SparkSettings(conf=unset))
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ import pandas as pd
 from ..export.files import to_csv
 from ..learning.statistics import bootstrap_interval, holm, paired_p
 from ..summary import HEADLINE_METRICS, figure
-from ..workspace import write_text
 from .trial import HEADLINE
 from .variants import Variant
 
@@ -108,11 +106,6 @@ def latex(lines: list[list[str]]) -> str:
     return f"\\begin{{tabular}}{{{columns}}}\n\\hline\n{header}\\hline\n{''.join(rows)}\\hline\n\\end{{tabular}}\n"
 
 
-def write_results(folder: Path, task: str, table: pd.DataFrame) -> None:
+def result_files(task: str, table: pd.DataFrame) -> dict[str, str]:
     lines = cells(task, table)
-    for name, text in {
-        "results.md": markdown(lines),
-        "results.csv": to_csv(table),
-        "results.tex": latex(lines),
-    }.items():
-        write_text(folder / name, text)
+    return {"results.md": markdown(lines), "results.csv": to_csv(table), "results.tex": latex(lines)}

@@ -14,7 +14,7 @@ from ..learning.job import Job
 from ..progress import say, show_table, step
 from ..registry.store import Store
 from ..workspace import Workspace, fingerprint, write_text
-from .results import cells, tabulate, write_results
+from .results import cells, result_files, tabulate
 from .settings import StudySettings
 from .trial import run_trial
 from .variants import Variant
@@ -85,11 +85,9 @@ def run_study(
         table = tabulate(
             task, variants, [[read(digest) for digest in row] for row in digests], study.name == "compare"
         )
-        write_results(folder, task, table)
-        write_text(
-            folder / "study.json",
-            json.dumps({"tables": base.tables.digest(), "rows": table.to_dict("records")}),
-        )
+        summary = json.dumps({"tables": base.tables.digest(), "rows": table.to_dict("records")})
+        for name, text in {**result_files(task, table), "study.json": summary}.items():
+            workspace.save(folder / name, text)
         store.client.log_artifacts(parent, str(folder))
     header, *lines = cells(task, table)
     show_table(header, lines)
