@@ -51,7 +51,7 @@ def write_people(folder: Path, count: int = 60, days: int = 28) -> Path:
 
 
 def write_trips(folder: Path, days: int = 35) -> Path:
-    """Write taxi trips, a few questions about trips, and POIs under `folder`, and return the config's path."""
+    """Write taxi trips, a few origins to ask about and POIs under `folder`; return the config's path."""
     trips, data = simulate_trips(days), folder / "data"
     data.mkdir(parents=True, exist_ok=True)
     City().pois().to_csv(data / "synthetic_pois.csv", index=False)

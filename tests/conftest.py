@@ -15,7 +15,7 @@ import pytest
 from hypothesis import settings
 
 import mobility
-from mobility.demo import write_people
+from mobility.demo import write_people, write_trips
 from mobility.spark.java import jars
 from mobility.spark.session import spark_session
 from mobility.spark.settings import SparkSettings
@@ -57,6 +57,15 @@ def city(tmp_path_factory):
 def prepared(spark, city):
     """The city's project with its tables made. Tests that write use `copy_of_prepared`."""
     project = mobility.open(city, "ray.workers=0")
+    project.prepare()
+    return project
+
+
+@pytest.fixture(scope="session")
+def taxis(spark, tmp_path_factory):
+    """Fewer regions than the city has cells, so that some trips end elsewhere."""
+    config = write_trips(tmp_path_factory.mktemp("taxis"), days=21)
+    project = mobility.open(config, "regions.count=250", "ray.workers=0")
     project.prepare()
     return project
 

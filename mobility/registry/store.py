@@ -167,6 +167,16 @@ class Store:
             raise MobilityError(f"{self.model} has no version {version}: {error.message}") from None
         self.client.set_registered_model_tag(self.model, _PINNED, str(pin).lower())
 
+    def _source(self, uri: str) -> str:
+        """Where a registered model's files are. MLflow would look in the process-wide registry, not ours."""
+        named = re.fullmatch(r"models:/([^/@]+)(?:@(.+)|/(\d+))", uri)
+        if named is None:
+            return uri
+        name, alias, version = named.groups()
+        return self.client.get_model_version_download_uri(
+            name, version or self.client.get_model_version_by_alias(name, alias).version
+        )
+
     def _registered(self) -> RegisteredModel | None:
         try:
             return self.client.get_registered_model(self.model)
@@ -192,12 +202,13 @@ class Store:
         """The champion's files, or another model's. Without `into`, local files are used where they are."""
         if uri is None and self.champion() is None:
             raise MobilityError(f"{self.model} has no champion yet. Run `mobility run` first.")
-        uri, addresses = (
-            uri or self.champion_uri,
-            {"tracking_uri": self.uri, "registry_uri": self.registry_uri},
-        )
+        uri = uri or self.champion_uri
         try:
-            return Path(mlflow.artifacts.download_artifacts(uri, dst_path=into and str(into), **addresses))
+            return Path(
+                mlflow.artifacts.download_artifacts(
+                    self._source(uri), dst_path=into and str(into), tracking_uri=self.uri
+                )
+            )
         except (MlflowException, OSError) as error:
             raise MobilityError(without_credentials(f"{uri} cannot be loaded: {error}")) from error
 

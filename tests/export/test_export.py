@@ -32,8 +32,8 @@ def test_trackintel_loads_stays_from_csv(prepared, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", [".csv", *READERS])
-def test_every_table_of_both_tasks_is_exported_whole(prepared, trip_project, tmp_path, suffix):
-    for project in (prepared, trip_project):
+def test_every_table_of_both_tasks_is_exported_whole(prepared, taxis, tmp_path, suffix):
+    for project in (prepared, taxis):
         for name in set(project.tables.names()) - {"trips", "flows", "region_functions", "predictions"} | {
             "quality"
         }:
@@ -43,11 +43,11 @@ def test_every_table_of_both_tasks_is_exported_whole(prepared, trip_project, tmp
             assert len(read(path)) == len(project.table(name)), name
 
 
-def test_places_are_polygons_and_moves_are_lines(prepared, trip_project, tmp_path):
+def test_places_are_polygons_and_moves_are_lines(prepared, taxis, tmp_path):
     for project, name, kind in (
         (prepared, "places", "Polygon"),
         (prepared, "transitions", "LineString"),
-        (trip_project, "trips", "LineString"),
+        (taxis, "trips", "LineString"),
     ):
         project.export(name, tmp_path / "out.parquet")
         assert set(geopandas.read_parquet(tmp_path / "out.parquet").geom_type) == {kind}
@@ -61,14 +61,14 @@ def test_a_large_table_streams_to_the_same_rows(prepared, tmp_path, monkeypatch)
     )
 
 
-def test_the_matrix_adds_up_to_the_trips_kept(trip_project, tmp_path):
-    trip_project.export("od", tmp_path / "od.csv")
-    kept = trip_project.table("quality").query("source == 'trips' and outcome == 'kept'")["rows"].item()
+def test_the_matrix_adds_up_to_the_trips_kept(taxis, tmp_path):
+    taxis.export("od", tmp_path / "od.csv")
+    kept = taxis.table("quality").query("source == 'trips' and outcome == 'kept'")["rows"].item()
     assert pd.read_csv(tmp_path / "od.csv")["trips"].sum() == kept
 
 
-def test_the_matrix_counts_the_chosen_local_dates_days_and_hours(trip_project, tmp_path):
-    trip_project.export(
+def test_the_matrix_counts_the_chosen_local_dates_days_and_hours(taxis, tmp_path):
+    taxis.export(
         "od",
         tmp_path / "od.csv",
         first="2024-01-09",
@@ -76,8 +76,8 @@ def test_the_matrix_counts_the_chosen_local_dates_days_and_hours(trip_project, t
         days="Sunday-tue,fri",
         hours="23-01,08",
     )
-    trips, regions = trip_project.table("trips"), set(trip_project.table("regions")["region_id"])
-    local = trips["started_at"].dt.tz_convert(trip_project.config.timezone).dt
+    trips, regions = taxis.table("trips"), set(taxis.table("regions")["region_id"])
+    local = trips["started_at"].dt.tz_convert(taxis.config.timezone).dt
     chosen = trips[
         local.day.between(9, 14) & local.weekday.isin([6, 0, 1, 4]) & local.hour.isin([23, 0, 1, 8])
     ]
@@ -97,10 +97,8 @@ def test_the_matrix_counts_the_chosen_local_dates_days_and_hours(trip_project, t
         ("trips", "a.csv", {"days": "mon"}, "no other table"),
     ],
 )
-def test_a_mistake_is_named_and_an_earlier_file_is_kept(
-    trip_project, tmp_path, table, name, selection, message
-):
+def test_a_mistake_is_named_and_an_earlier_file_is_kept(taxis, tmp_path, table, name, selection, message):
     (tmp_path / name).write_text("earlier")
     with pytest.raises(MobilityError, match=message):
-        trip_project.export(table, tmp_path / name, **selection)
+        taxis.export(table, tmp_path / name, **selection)
     assert (tmp_path / name).read_text() == "earlier"
