@@ -28,7 +28,7 @@ JITTER_M, JITTER_S = 30, HOUR_S
 
 
 def resample(config: str, count: str, folder: str) -> None:
-    """Draw raw trips, faults and all, into half a year. Each keeps about its place and its time of the week."""
+    """Draw raw trips, faults and all, into half a year. Each keeps about its place and time of week."""
     source = pq.read_table(mobility.open(config).config.input.trips).to_pandas()
     started_s, finished_s = (
         source[f"{end}_datetime"].to_numpy("datetime64[s]").astype(int) for end in ("pickup", "dropoff")

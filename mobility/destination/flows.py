@@ -29,7 +29,6 @@ class Flows:
     """Own trips between regions are [origin * 168 + hour of the week, destination]."""
 
     train: sparse.csr_array
-    recent: sparse.csr_array  # the same, with older trips counting less
     validation: sparse.csr_array
     totals: dict[str, Totals]
 
@@ -38,8 +37,7 @@ class Flows:
         watched, size = job.tables.facts("flows")["watched_hours"], len(regions)
         own, totals = {}, {}
         for period in (TRAIN, VALIDATION, TEST):
-            own[period] = _read(job, regions, f"{worker.own_rows} AND split = '{period}'")
-            trips = own[period][0]
+            trips = _read(job, regions, f"{worker.own_rows} AND split = '{period}'")
             # Rows are added up by hour and by origin; the last origin and destination are "other".
             row = np.arange(trips.shape[0])
             by_hour, by_origin = (
@@ -57,21 +55,15 @@ class Flows:
                 received=worker.total(((by_hour * inside) @ trips).toarray().T[:size]),
                 pairs=worker.total((by_origin @ trips).toarray()[:size, :size]),
             )
-        between = (counts[: size * WEEK_HOURS, :size] for counts in (*own[TRAIN], own[VALIDATION][0]))
-        return cls(*between, totals)  # type: ignore[call-arg]
+            own[period] = trips[: size * WEEK_HOURS, :size]
+        return cls(own[TRAIN], own[VALIDATION], totals)
 
 
-def _read(job: Job, regions: Regions, where: str) -> tuple[sparse.csr_array, sparse.csr_array]:
-    rows, destinations = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
-    weights = {name: [np.empty(0, np.float32)] for name in ("trips", "recent_trips")}
-    for flows in job.tables.scan("flows", ["origin_id", "hour_of_week", "destination_id", *weights], where):
+def _read(job: Job, regions: Regions, where: str) -> sparse.csr_array:
+    rows, destinations, trips = ([np.empty(0, kind)] for kind in (np.int32, np.int32, np.float32))
+    for flows in job.tables.scan("flows", ["origin_id", "hour_of_week", "destination_id", "trips"], where):
         rows.append(regions.number(flows["origin_id"]) * WEEK_HOURS + np.asarray(flows["hour_of_week"]))
         destinations.append(regions.number(flows["destination_id"]))
-        for name, parts in weights.items():
-            parts.append(np.asarray(flows[name]).astype(np.float32))
-    cells, shape = (
-        (np.concatenate(rows), np.concatenate(destinations)),
-        ((len(regions) + 1) * WEEK_HOURS, len(regions) + 1),
-    )
-    trips, recent = (sparse.csr_array((np.concatenate(parts), cells), shape) for parts in weights.values())
-    return trips, recent
+        trips.append(np.asarray(flows["trips"]).astype(np.float32))
+    cells, places = (np.concatenate(rows), np.concatenate(destinations)), len(regions) + 1
+    return sparse.csr_array((np.concatenate(trips), cells), (places * WEEK_HOURS, places))

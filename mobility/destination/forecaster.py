@@ -98,7 +98,7 @@ class Forecaster(nn.Module, ABC):
     def forecasts(
         self, trips: Trips, history: History
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """In batches: some trips' indices, the row of each, and rows of log probabilities over the regions."""
+        """In batches: some trips' indices, the row of each, and rows of log probabilities by region."""
         question = np.arange(len(trips)) if self.reads_history else trips.origin * WEEK_HOURS + trips.hour
         order = np.argsort(question, kind="stable")
         firsts = np.flatnonzero(np.diff(question[order], prepend=-1))

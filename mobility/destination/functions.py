@@ -47,7 +47,7 @@ class Functions:
         """The `functions` table. Without POIs a function has one row, with no category."""
         rows = []
         for function, (label, top) in enumerate(zip(self.labels(regions), self.top, strict=True)):
-            ranked = [
+            ranked: list[tuple] = [
                 (rank + 1, regions.categories[at], float(self.weights[function, at]))
                 for rank, at in enumerate(top)
             ]
@@ -107,7 +107,7 @@ def find_functions(regions: Regions, train: Totals, count: int, slots: str, seed
     loads, parts = (loads * parts.sum(axis=1))[:, order], parts[order]
 
     # Share each region's trips in each slot among its functions, by when those functions are busy elsewhere.
-    ends, loads = sum(traffic), mixtures(loads + _TINY)
+    ends, loads = traffic[0] + traffic[1], mixtures(loads + _TINY)
     rhythms = np.ones((count, ends.shape[1]))
     for _ in range(_UPDATES // 10):
         rhythms = mixtures(rhythms * (loads.T @ (mixtures(ends) / (loads @ rhythms + _TINY))) + _TINY)

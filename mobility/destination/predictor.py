@@ -85,12 +85,12 @@ class Predictor:
                 probability.ravel(),
                 regions.names[region],
             ),
-            *(np.append(regions.ids, None)[trips.origin[row]], rate[row], wait_s[row]),  # type: ignore[arg-type]
+            *(np.array([*regions.ids, None], object)[trips.origin[row]], rate[row], wait_s[row]),
         )
         return pd.DataFrame(dict(zip(self.OUTPUT, columns, strict=True)))
 
     def expected_trips(self, hours: object, min_trips: float = 0.01) -> pd.DataFrame:
-        """Trips per origin and destination in the clock hour of each given time, where at least `min_trips`."""
+        """Trips per origin and destination in each given time's clock hour, where at least `min_trips`."""
         given = pd.DataFrame({"started_at": hours if pd.api.types.is_list_like(hours) else [hours]})
         if not len(given):
             raise MobilityError("Give at least one time, such as 2024-01-31 08:00.")
@@ -138,11 +138,8 @@ class Predictor:
             ids = np.array(pc.coalesce(trips[f"{end}_zone"], trips[f"{end}_name"]).to_pylist(), object)
             if self.scheme.method == "given":
                 id_of_name = dict(zip(self.regions.names, self.regions.ids, strict=True)) | {None: None}
-                ids = np.where(
-                    np.asarray(trips[f"{end}_zone"].is_null()),
-                    [id_of_name.get(name, name) for name in ids],
-                    ids,
-                )
+                by_name = np.asarray(trips[f"{end}_zone"].is_null())
+                ids[by_name] = [id_of_name.get(name, name) for name in ids[by_name]]
             else:
                 ids[located] = self.scheme.assign(lon[located], lat[located])
             columns[f"{end}_id"] = pa.array(ids, pa.string())
@@ -150,7 +147,8 @@ class Predictor:
             repeat, zones = pd.factorize(ids[~located])
             if self.scheme.areas is None and len(unknown := np.setdiff1d(zones, self.regions.ids)):
                 raise MobilityError(
-                    f"This model's regions are cells, and it has no zone {unknown[0]!r}. Give origin_lon and origin_lat."
+                    f"This model's regions are cells, and it has no zone {unknown[0]!r}. "
+                    "Give origin_lon and origin_lat."
                 )
             lon[~located], lat[~located] = np.array(self.scheme.centres(zones))[:, repeat]
         return pa.table({**columns, "origin_lon": lon, "origin_lat": lat})

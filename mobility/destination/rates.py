@@ -22,7 +22,7 @@ _FLOOR = 1e-9
 
 
 def fit_rates(train: Totals, held_out: Totals, seed: int) -> np.ndarray:
-    """[regions, hours of the week] trips an hour: a few shared rhythms, moved toward each hour's own count."""
+    """[regions, hours of the week] trips an hour: a few shared rhythms, moved toward each hour's count."""
     watched = train.watched_hours
 
     def candidates(rank: int) -> list[np.ndarray]:

@@ -102,7 +102,7 @@ def own_parts(tables: Tables, worker: Worker, where: str) -> Iterator[pa.Table]:
 
 
 def latest_training(tables: Tables, worker: Worker, max_trips: int) -> str:
-    """A filter for trips that begin no earlier than the hour of the last `max_trips` training trips' first."""
+    """A filter for the last `max_trips` training trips, rounded up to a whole hour, and all later trips."""
     per_hour = np.zeros(tables.facts("flows")["trained_until"] // HOUR_S + 1)
     for rows in tables.scan("trips", ["started_at"], f"{worker.own_rows} AND split = '{TRAIN}'"):
         per_hour += np.bincount(epoch_seconds(rows["started_at"]) // HOUR_S, minlength=len(per_hour))

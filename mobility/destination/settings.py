@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from ..errors import MobilityError
 from ..learning.settings import ModelSettings
 from ..settings import Share
 
@@ -13,7 +14,7 @@ Evidence = Literal["position", "pois", "time", "distance", "direction", "recency
 
 class DestinationSettings(ModelSettings):
     slots: Slots = "paper"
-    functions: int = Field(10, ge=2, le=100)  # how many regional functions to find
+    functions: int = Field(default=10, ge=2, le=100)  # how many regional functions to find
     function_slots: Slots = "paper"
 
 
@@ -24,12 +25,12 @@ class FlowSettings(DestinationSettings):
     epochs: PositiveInt = 12
     patience: PositiveInt = 12
     batch_size: PositiveInt = 512
-    learning_rate: PositiveFloat = 1e-2
+    learning_rate: PositiveFloat = 7e-3
     schedule: Literal["constant", "one-cycle", "plateau"] = "one-cycle"
     precision: Literal["auto", "fp32", "bf16"] = "fp32"
     width: PositiveInt = 64
     draws: PositiveInt = 100_000  # origin-hours an epoch, however many trips there are
-    prior: NonNegativeFloat = 20  # how hard a region's free vectors are pulled to zero, in trips
+    prior: NonNegativeFloat = 5  # how hard a region's free vectors are pulled to zero, in trips
     without: tuple[Evidence, ...] = ()
 
 
@@ -97,3 +98,9 @@ MODELS: dict[str, type[ModelSettings]] = {
     "random-forest": ForestSettings,
 }
 DEFAULT_MODEL = "flow"
+
+
+def settings_class(name: str) -> type[ModelSettings]:
+    if name not in MODELS:
+        raise MobilityError(f"There is no destination model {name!r}. Choose one of {', '.join(MODELS)}.")
+    return MODELS[name]

@@ -28,7 +28,6 @@ from .samples import History, Trips, own_parts
 from .settings import CountsSettings
 from .vectors import region_vectors
 
-TABLES = ("flows", "trips", "regions", "region_pois")
 OUR_FUNCTIONS = "nmf"
 
 

@@ -123,17 +123,19 @@ def _flows(run: Run, scheme: PlaceScheme, method: str, place_facts: dict[str, An
     from .regions import busiest_regions, count_flows
 
     trips, facts = run.read("trips"), run.tables.facts("trips")
-    regions = busiest_regions(trips, scheme, run.settings.regions.count, only_areas=method == "polygons")
+    facts |= period_facts(trips, "started_at", "origin_id", "destination_id")
+    regions = busiest_regions(
+        trips, scheme, run.settings.regions.count, method == "polygons", facts["trained_until"] or 0
+    )
     ids = regions["region_id"].to_pylist()
     if not ids:
         raise MobilityError(
             f"No training trip begins or ends in a region (split {facts['split']}). "
             "Check the split, and that input.zones covers the city."
         )
-    facts |= period_facts(trips, "started_at", "origin_id", "destination_id")
     facts |= {**place_facts, "places_digest": fingerprint(place_facts["places_digest"], sorted(ids))}
     facts["follows"] = _fingerprint_of(run, "trips")
-    flows = count_flows(trips, ids, facts["trained_until"], facts["trips"])
+    flows = count_flows(trips, ids, facts["trips"])
     return Output({"flows": flows, "regions": regions}, facts=facts)
 
 

@@ -13,7 +13,7 @@ from ..spark.session import with_sedona
 def nearby_pois(
     points: DataFrame, pois: pa.Table, radius_m: float, keys: Sequence[str], counts: Sequence[str] = ()
 ) -> DataFrame:
-    """Per `keys` and `category`, the total `weight` of the POIs within the radius of each point's lon and lat.
+    """Per `keys` and `category`, the total `weight` of the POIs within the radius of each `lon, lat`.
 
     `pois` is what `sources.pois.read_pois` gives. Columns named in `counts` say how many times a point
     counts, and each comes back as its own total in place of `weight`. Keys with no POI near have no rows.
@@ -33,7 +33,7 @@ def nearby_pois(
 def snap_to_lattice(
     ends: DataFrame, spacing_m: float, keys: Sequence[str], counts: Sequence[str]
 ) -> DataFrame:
-    """One row per `keys` and lattice square, at the mean position of its points, with their `counts` added up."""
+    """One row per `keys` and lattice square, at its points' mean position, with their `counts` added up."""
     step = spacing_m / METRES_PER_DEGREE
     row = F.floor(F.col("lat") / step)
     column = F.floor(F.col("lon") * F.cos(F.radians(row * step)) / step)

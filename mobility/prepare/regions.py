@@ -9,22 +9,24 @@ from pyspark.sql import functions as F
 from ..clock import DAY_S, WEEK_HOURS
 from ..geometry import PlaceScheme, distance_m
 from ..splits import TEST, TRAIN, VALIDATION
-from ..tables import OTHER, RECENT_HALF_LIFE_DAYS
+from ..tables import OTHER
 from .frames import shard_of
 from .pois import nearby_pois, snap_to_lattice
 from .trip_settings import PoiRules
 from .trips import ENDS
 
 _PERIODS = (TRAIN, VALIDATION, TEST)
+_RECENT_HALF_LIFE_S = 365 * DAY_S
 _TASK_TRIPS = 1_000_000
 _COUNTS = ("departures", "arrivals")
 
 
 def training_ends(trips: DataFrame, *columns: str) -> DataFrame:
-    """Two rows a training trip: `region_id`, these columns of that end, and 1 in `departures` or `arrivals`."""
+    """A row for each end of a training trip: `region_id`, `columns`, and 1 in `departures` or `arrivals`."""
     origins, destinations = (
         trips.where(F.col("split") == TRAIN).select(
             F.col(f"{end}_id").alias("region_id"),
+            "started_at",
             *(F.col(f"{end}_{column}").alias(column) for column in columns),
             F.lit(int(end == "origin")).alias("departures"),
             F.lit(int(end == "destination")).alias("arrivals"),
@@ -34,9 +36,17 @@ def training_ends(trips: DataFrame, *columns: str) -> DataFrame:
     return origins.unionByName(destinations)
 
 
-def busiest_regions(trips: DataFrame, scheme: PlaceScheme, count: int, only_areas: bool) -> pa.Table:
+def busiest_regions(
+    trips: DataFrame, scheme: PlaceScheme, count: int, only_areas: bool, trained_until_s: int
+) -> pa.Table:
     """The `regions` table: places ranked by training origins plus destinations, and then by id."""
-    totals = [F.sum(name).alias(f"train_{name}") for name in _COUNTS]
+    half_lives = (trained_until_s - F.unix_seconds("started_at")) / _RECENT_HALF_LIFE_S
+    # Whole millionths add up to the same in any order.
+    recent = F.sum(F.when(F.col("arrivals") == 1, F.floor(F.exp(-np.log(2) * half_lives) * 1e6)).otherwise(0))
+    totals = [
+        *(F.sum(name).alias(f"train_{name}") for name in _COUNTS),
+        (recent / 1e6).alias("recent_arrivals"),
+    ]
     if scheme.method == "given":
         # Dockless bikes report their own position, and docks get moved and renamed: take the usual one.
         usual = [
@@ -55,7 +65,8 @@ def busiest_regions(trips: DataFrame, scheme: PlaceScheme, count: int, only_area
     ids = np.array(top["region_id"].to_pylist(), object)
     if scheme.method == "given":
         lon, lat = np.asarray(top["lon"]), np.asarray(top["lat"])
-        shapes = np.where(np.isnan(lon + lat), None, shapely.points(lon, lat))  # type: ignore[call-overload]
+        shapes = shapely.points(lon, lat)
+        shapes[np.isnan(lon + lat)] = None
     else:
         shapes = scheme.shapes(ids)
         columns["lon"], columns["lat"] = scheme.centres(ids)
@@ -63,30 +74,23 @@ def busiest_regions(trips: DataFrame, scheme: PlaceScheme, count: int, only_area
     return pa.table({**columns, "geometry": pa.array(shapely.to_wkb(shapes), pa.binary())})
 
 
-def count_flows(trips: DataFrame, region_ids: list[str], trained_until_s: int, trip_count: int) -> DataFrame:
-    """Trips per period, origin, hour of the week and destination; ends outside the regions go to "other".
-
-    `recent_trips` counts them again, halved for every half-life by which they precede the end of training.
-    """
+def count_flows(trips: DataFrame, region_ids: list[str], trip_count: int) -> DataFrame:
+    """Trips per period, origin, hour of the week and destination. Ends outside the regions go to "other"."""
     spark, ids = trips.sparkSession, [*region_ids, OTHER]
     numbered = spark.createDataFrame(pa.table({"id": ids, "number": np.arange(len(ids))}))
     for end in ENDS:
         trips = trips.join(F.broadcast(numbered.toDF(f"{end}_id", end)), f"{end}_id", "left")
     trips = trips.fillna(len(region_ids), list(ENDS))
     period = F.when(F.col("split") == TRAIN, 0).when(F.col("split") == VALIDATION, 1).otherwise(2)
-    age_days = F.greatest(trained_until_s - F.unix_seconds("started_at"), F.lit(0)) / DAY_S
     # At this grain few trips share a row, so the cost is the shuffle: it carries one number for the key.
     pair = F.col("origin") * len(ids) + F.col("destination")
-    packed = trips.select(
-        ((pair * WEEK_HOURS + F.col("hour_of_week")) * len(_PERIODS) + period).alias("key"),
-        # Whole millionths add up to the same in any order.
-        F.floor(F.exp(-np.log(2) * age_days / RECENT_HALF_LIFE_DAYS) * 1e6).alias("recency"),
-    )
+    key = (pair * WEEK_HOURS + F.col("hour_of_week")) * len(_PERIODS) + period
     tasks = max(spark.sparkContext.defaultParallelism, trip_count // _TASK_TRIPS)
     flows = (
-        packed.repartition(tasks, "key")
+        trips.select(key.alias("key"))
+        .repartition(tasks, "key")
         .groupBy("key")
-        .agg(F.count("*").alias("trips"), F.sum("recency").alias("recency"))
+        .agg(F.count("*").alias("trips"))
     )
     per_pair = WEEK_HOURS * len(_PERIODS)
     flows = flows.withColumns(
@@ -103,7 +107,6 @@ def count_flows(trips: DataFrame, region_ids: list[str], trained_until_s: int, t
         (F.expr(f"key div {len(_PERIODS)}") % WEEK_HOURS).alias("hour_of_week"),
         "destination_id",
         "trips",
-        (F.col("recency") / 1e6).alias("recent_trips"),
         shard_of("origin_id").alias("shard"),
     )
 

@@ -17,7 +17,7 @@ _STRAY_SHARE = 0.02
 def with_periods(
     trips: DataFrame, split: SplitSettings, each_hour: bool, timezone: str
 ) -> tuple[DataFrame, dict[str, Any]]:
-    """Add `split`. The facts are a sentence about it, and each period's `watched_hours` by hour of the week."""
+    """Add `split`. The facts are a sentence about it, and each period's `watched_hours`."""
     started = F.unix_seconds("started_at")
     quarters = trips.groupBy(F.floor(started / _QUARTER_S).alias("quarter")).count().toArrow()
     starts_s, counts = np.asarray(quarters["quarter"]) * _QUARTER_S, np.asarray(quarters["count"])

@@ -134,7 +134,7 @@ def flag_outside(trips: DataFrame, extent: dict[str, Any]) -> DataFrame:
 
 
 def with_places(trips: DataFrame, scheme: PlaceScheme) -> DataFrame:
-    """Add `origin_id` and `destination_id`. Coordinates decide, except between stations; else the zone does."""
+    """Add `origin_id` and `destination_id`: the station, else the coordinates' place, else the zone."""
     for end in ENDS:
         if scheme.method == "given":
             trips = trips.withColumn(f"{end}_id", F.coalesce(f"{end}_zone", f"{end}_name"))

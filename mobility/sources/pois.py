@@ -87,7 +87,8 @@ def _rows_of(file: File, settings: InputSettings, timezone: str) -> Iterator[tup
                 raw[name] = values
         if "poi_category" not in raw:
             raise MobilityError(
-                f"{file.uri} has no category. Its properties are {', '.join(features.attributes.column_names)}. "
+                f"{file.uri} has no category. Its properties are "
+                f"{', '.join(features.attributes.column_names)}. "
                 "Name one in input.columns.poi_category."
             )
         yield typed_rows(raw, POIS, Clock("UTC")), "poi_weight" in raw

@@ -1,4 +1,4 @@
-"""Fits the multinomial likelihood of (origin, hour, destination) counts, at a cost that ignores their size."""
+"""Fits the multinomial likelihood of (origin, hour, destination) counts, at a fixed cost an epoch."""
 
 import math
 
@@ -18,9 +18,10 @@ from ..settings import FlowSettings
 from ..slots import SLOT_NAMES, SLOT_OF_HOUR
 
 _WAVES = 128
-_WAVELENGTHS_M = (1000, 30_000)
+_WAVELENGTHS_M = (2000, 40_000)
 _POI_COMPONENTS = 32
 _RINGS, _SECTORS, _NEAREST_RING_M, _FARTHEST_RING_M = 32, 16, 120, 40_000
+_TREND_PRIOR_TRIPS = 10
 _WATCHED_ROWS = 20_000
 
 
@@ -77,7 +78,7 @@ class Flow(Forecaster):
 
     def fit(self, lessons: Lessons) -> list[Epoch]:
         flows, worker, settings = lessons.flows, lessons.worker, self.settings
-        counts = flows.train if "recency" in settings.without else flows.recent
+        counts = flows.train
         trips, sent = flows.totals[TRAIN].sent.sum(), counts.sum(axis=1, dtype=np.float64)
         self.bias.data.copy_(self.popularity.exp().mean(dim=0).log())
         # Busy origin-hours are drawn more often, and weighted so that every trip still counts the same.
@@ -106,7 +107,10 @@ class Flow(Forecaster):
             )
             return validation_record(total, held_out[watched].sum(), worker)
 
-        return fit(self, draws, loss_of, validate, settings, worker, lessons.job.seed)
+        curves = fit(self, draws, loss_of, validate, settings, worker, lessons.job.seed)
+        if "recency" not in settings.without:
+            self.bias.data += self.tensor(_trend(lessons))
+        return curves
 
     def _log_likelihood(self, counts: sparse.csr_array, rows: np.ndarray, weights: np.ndarray) -> Tensor:
         seen = counts[rows].tocoo()
@@ -117,6 +121,16 @@ class Flow(Forecaster):
             .index_select(0, cells)
             .dot(self.tensor((seen.data * weights[seen.row]).astype(np.float32)))
         )
+
+
+def _trend(lessons: Lessons) -> np.ndarray:
+    """The log of how much more popular each destination has lately been than over the whole period."""
+    regions = lessons.job.tables.read("regions", ["rank", "train_arrivals", "recent_arrivals"]).sort_by(
+        "rank"
+    )
+    recent = np.asarray(regions["recent_arrivals"])
+    steady = mixtures(np.asarray(regions["train_arrivals"])) * recent.sum()
+    return np.log((recent + _TREND_PRIOR_TRIPS) / (steady + _TREND_PRIOR_TRIPS)).astype(np.float32)
 
 
 def _region_features(regions: Regions, without: tuple[str, ...]) -> Tensor:
@@ -151,7 +165,7 @@ def _patches(plane_m: np.ndarray) -> Tensor:
     sector = np.nan_to_num(np.arctan2(north, east) / (2 * np.pi) * _SECTORS).round() % _SECTORS
     patch = np.where(np.isnan(east + north), _RINGS * _SECTORS + 1, ring * _SECTORS + sector)
     np.fill_diagonal(patch, _RINGS * _SECTORS)
-    return torch.from_numpy(patch.astype(np.int16))
+    return torch.from_numpy(patch.astype(np.int32))
 
 
 def _smooth_curves(without: tuple[str, ...]) -> Tensor:

@@ -20,7 +20,7 @@ class Equation3(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(context: torch.autograd.function.FunctionCtx, logits: Tensor, truth: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(context: torch.autograd.function.FunctionCtx, logits: Tensor, truth: Tensor) -> Tensor:
         truth = truth[:, None]
         p = logits.softmax(dim=1)
         others = torch.rsub(p, 1).clamp_min_(1e-7).scatter_(1, truth, 1.0)
@@ -29,7 +29,7 @@ class Equation3(torch.autograd.Function):
         return -p.gather(1, truth).clamp_min(1e-30).log().sum() - others.log_().sum()
 
     @staticmethod
-    def backward(context: torch.autograd.function.FunctionCtx, outer: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: torch.autograd.function.FunctionCtx, outer: Tensor) -> tuple[Tensor, None]:
         return context.saved_tensors[0] * outer, None  # type: ignore[attr-defined]
 
 
@@ -63,7 +63,7 @@ class Tprm(Forecaster):
         return [{"params": thin}, {"params": rest, "weight_decay": 0.0}]
 
     def forward(self, origin: Tensor, hour: Tensor, previous: Tensor, real: Tensor) -> Tensor:
-        """[batch] and three of [batch, steps] -> states [batch, steps, width]. Padding leaves the state alone."""
+        """[batch] and three of [batch, steps] -> states [batch, steps, width]. Padding is skipped."""
         slot, origin = self.slot_of_hour[hour], origin[:, None]
         w_reg = self.of_region[origin, 0] + self.of_slot[0, slot] + self.of_both[origin, slot]
         last_trip = torch.cat([self.of_destination, self.z @ self.w_poi], dim=1)[previous]

@@ -1,4 +1,4 @@
-"""The paper's decision tree and random forest. A tree cannot be split over workers, so each grows the same."""
+"""The paper's decision tree and random forest. Trees cannot be shared out, so all workers grow them."""
 
 import numpy as np
 import torch

@@ -1,0 +1,210 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import shapely
+
+import mobility
+from mobility import MobilityError
+from mobility.prepare.trip_periods import watched_quarters, with_periods
+from mobility.prepare.trip_settings import TripRules
+from mobility.prepare.trips import Screen
+from mobility.sources.frames import typed_frame
+from mobility.sources.layouts import TRIPS
+from mobility.sources.synthetic.city import TIMEZONE, City
+from mobility.sources.synthetic.trips import simulate_trips
+from mobility.splits import SplitSettings
+
+ZONE = "America/New_York"
+A, B = (-73.985, 40.755), (-73.975, 40.765)  # 1.4 km apart
+COLUMNS = ["started_at", "finished_at", "origin_lon", "origin_lat", "destination_lon", "destination_lat"]
+
+
+def screened(*rows, boundary=None):
+    trips = typed_frame(pd.DataFrame(rows, columns=COLUMNS), TRIPS, ZONE)
+    return next(Screen(TripRules(), ZONE, False, boundary)(iter([(0, trips)]))).to_pandas()
+
+
+@pytest.mark.parametrize(
+    ("finished_at", "destination", "reason"),
+    [
+        ("2024-05-06 08:01:00", B, None),
+        (None, B, None),
+        ("2024-05-06 08:00:59", B, "too short"),
+        ("2024-05-06 07:00:00", B, "too short"),
+        ("2024-05-07 08:00:00", B, None),
+        ("2024-05-07 08:00:01", B, "too long"),
+        ("2024-05-06 08:10:00", A, "did not move"),
+        ("2024-05-06 12:00:00", (-73.985, 41.7), "too far"),
+        ("2024-05-06 08:02:00", (-73.985, 40.855), "too fast"),
+    ],
+)
+def test_each_rule_has_its_reason(finished_at, destination, reason):
+    assert screened(("2024-05-06 08:00:00", finished_at, *A, *destination))["reject_reason"][0] == reason
+
+
+def test_either_end_beyond_the_boundary_is_outside_the_city():
+    times, west = ("2024-05-06 08:00", "2024-05-06 08:10"), (-74.005, 40.755)
+    trips = screened(
+        (*times, *A, *B), (*times, *west, *B), (*times, *A, *west), boundary=shapely.box(-74, 40, -73, 41)
+    )
+    assert trips["reject_reason"].tolist() == [None, "outside the city", "outside the city"]
+
+
+def test_a_trip_across_the_clock_change_lasts_twenty_minutes_in_its_local_hour():
+    trip = screened(("2024-11-03 01:50", "2024-11-03 01:10", *A, *B)).iloc[0]
+    assert trip["finished_at"] - trip["started_at"] == pd.Timedelta("20min")
+    assert (trip["reject_reason"], trip["hour_of_week"]) == (None, 6 * 24 + 1)
+
+
+@pytest.fixture(scope="module")
+def months(spark, tmp_path_factory):
+    """A trip an hour for 1,000 hours, in three files whose columns drift, and a file of faults."""
+    folder = tmp_path_factory.mktemp("months")
+    (folder / "trips").mkdir()
+    starts = pd.date_range("2024-05-06", periods=1000, freq="h")
+    trips = pd.DataFrame(
+        [(start, start + pd.Timedelta("10min"), *A, *B) for start in starts], columns=COLUMNS
+    )
+    old = ["Trip_Pickup_DateTime", "Trip_Dropoff_DateTime", "Start_Lon", "Start_Lat", "End_Lon", "End_Lat"]
+    trips[:300].to_csv(folder / "trips" / "a.csv", header=old, index=False)
+    trips[300:600].astype(str).rename(columns=str.upper).to_parquet(folder / "trips" / "b.parquet")
+    trips[600:].rename(columns={"started_at": "hired"}).iloc[:, ::-1].to_parquet(
+        folder / "trips" / "c.parquet"
+    )
+    times = ("2024-05-06 08:00", "2024-05-06 10:00")
+    faults = [
+        (*times, 0, 0, *B),
+        (*times, None, None, *B),
+        (*times, *A, -73.985, 41.5),
+        ("never", None, *A, *B),
+    ]
+    strays = [(f"{year}-01-01 08:00", None, *A, -73.9, 40.8) for year in (2009, 2088)]
+    pd.DataFrame(faults + strays, columns=COLUMNS).to_csv(folder / "trips" / "d.csv", index=False)
+    config = {
+        "timezone": ZONE,
+        "input": {"trips": "trips", "columns": {"started_at": "hired"}},
+        "regions": {"count": 2},
+    }
+    (folder / "months.yaml").write_text(json.dumps(config))
+    project = mobility.open(folder / "months.yaml")
+    project.prepare()
+    return project
+
+
+def test_every_row_of_drifting_files_is_kept_or_counted_with_its_reason(months):
+    quality = months.table("quality")
+    assert dict(zip(quality["reason"].fillna(quality["outcome"]), quality["rows"], strict=True)) == {
+        "read": 1006,
+        "kept": 1002,
+        **dict.fromkeys(("at (0, 0)", "missing coordinates", "outside the city", "unreadable time"), 1),
+    }
+    assert months.table("trips")["finished_at"].count() == 1000
+
+
+def test_regions_are_the_busiest_cells_and_flows_add_up_with_other(months):
+    assert months.table("regions").sort_values("rank")["region_id"].tolist() == [
+        "grid:-36993:20377",
+        "grid:-36988:20382",
+    ]
+    assert months.table("flows").groupby("destination_id")["trips"].sum().to_dict() == {
+        "grid:-36988:20382": 1000,
+        "other": 2,
+    }
+
+
+def test_flows_are_the_trips_by_period_and_local_hour(months):
+    trips = months.table("trips")
+    local = trips["started_at"].dt.tz_convert(ZONE).dt
+    expected = trips.groupby(["split", local.weekday * 24 + local.hour]).size()
+    assert (
+        months.table("flows").groupby(["split", "hour_of_week"])["trips"].sum().to_dict()
+        == expected.to_dict()
+    )
+
+
+def test_stray_dates_move_neither_the_split_nor_the_hours_watched(months):
+    facts = months.tables.facts("flows")
+    assert facts["split"] == "by time: validation from 2024-06-08 08:00, test from 2024-06-12 12:00"
+    assert [sum(facts["watched_hours"][period]) for period in ("train", "validation")] == [800, 100]
+
+
+def test_a_rerun_changes_nothing_and_does_not_import_spark(months):
+    before = months.tables.pinned(*months.tables.names()).versions
+    script = "import sys, mobility; mobility.open(sys.argv[1]).prepare(); sys.exit('pyspark' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script, months.config.file], check=True)
+    assert months.tables.pinned(*months.tables.names()).versions == before
+
+
+def test_a_file_without_a_needed_column_is_refused_by_name(tmp_path):
+    (tmp_path / "may.csv").write_text(
+        "pickup_datetime,pickup_longitude,pickup_latitude\n2024-05-06,-73.9,40.7\n"
+    )
+    project = mobility.open(
+        {"name": "x", "timezone": ZONE, "workspace": tmp_path / "x", "input": {"trips": str(tmp_path)}}
+    )
+    with pytest.raises(MobilityError, match=r"may\.csv has no column for .*destination_lon"):
+        project.prepare()
+
+
+def test_a_quiet_night_is_watched_and_a_missing_day_is_not():
+    noon_s = np.array([0, 1, 3]) * 86400 + 43200
+    watched = watched_quarters(noon_s, np.array([100, 100, 100]), "UTC")
+    assert np.bincount(watched // 86400).tolist() == [48, 96, 0, 49]
+
+
+def test_the_end_of_each_local_hour_can_be_held_out(spark):
+    starts = pd.date_range("2024-05-06 08:00", periods=120, freq="min", tz="Asia/Kolkata")
+    trips = spark.createDataFrame(pa.table({"started_at": starts.tz_convert("UTC").as_unit("us")}))
+    trips, facts = with_periods(trips, SplitSettings(), True, "Asia/Kolkata")
+    assert (
+        trips.toArrow().sort_by("started_at")["split"].to_pylist()
+        == (["train"] * 48 + ["validation"] * 6 + ["test"] * 6) * 2
+    )
+    assert facts["watched_hours"]["test"][7:11] == pytest.approx([0, 0.1, 0.1, 0])
+
+
+@pytest.mark.parametrize("method", ["h3", "blocks"])
+def test_cells_and_road_blocks_hold_the_trips_assigned_to_them(spark, tmp_path, method):
+    simulate_trips(days=1).to_parquet(tmp_path / "trips.parquet")
+    City().write_roads(tmp_path / "roads.geojson")
+    inputs = {"trips": str(tmp_path / "trips.parquet"), "roads": str(tmp_path / "roads.geojson")}
+    project = mobility.open(
+        {
+            "name": "x",
+            "timezone": TIMEZONE,
+            "workspace": tmp_path,
+            "input": inputs,
+            "regions": {"method": method},
+        }
+    )
+    project.prepare()
+    trips = project.table("trips").merge(
+        project.table("regions"), left_on="destination_id", right_on="region_id"
+    )
+    assert len(trips) > 1000 and set(trips["region_id"].str.startswith("h3:")) == {method == "h3"}
+    assert shapely.intersects_xy(
+        shapely.from_wkb(trips["geometry"]), trips["destination_lon"], trips["destination_lat"]
+    ).all()
+
+
+def test_every_tlc_layout_is_read_from_one_folder(spark, shared_data, tmp_path):
+    nyc = shared_data / "nyc"
+    inputs = {"trips": str(nyc / "layouts"), "zones": str(nyc / "taxi_zones")}
+    project = mobility.open({"name": "x", "timezone": ZONE, "workspace": tmp_path, "input": inputs})
+    project.prepare()
+    lines = sum(
+        sum(map(bool, map(str.strip, path.read_text().splitlines()))) - 1
+        for path in nyc.glob("layouts/**/*.csv")
+    )
+    rows = sum(len(pd.read_parquet(path)) for path in nyc.glob("layouts/**/*.parquet"))
+    quality, trips = project.table("quality"), project.table("trips")
+    assert quality.query("outcome == 'read'")["rows"].item() == lines + rows
+    assert not {"malformed row", "unreadable time"} & set(quality["reason"])
+    assert len(trips) > 0.93 * (lines + rows) and trips["finished_at"].notna().all()
+    assert {*range(2009, 2018), 2019, 2025} <= set(trips["started_at"].dt.year)
+    assert "JFK Airport" in set(project.table("regions")["name"])
