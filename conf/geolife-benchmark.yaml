@@ -2,7 +2,7 @@
 # Paths are relative to this file.
 name: geolife-benchmark
 task: next-location
-timezone: UTC  # the benchmark's weekdays and hours are on this clock, as published models read them
+timezone: Asia/Shanghai
 workspace: ../runs/geolife-benchmark
 input:
   visits: ../../shared/data/benchmarks/geolife_visits.csv

@@ -11,7 +11,7 @@ from ..graphs import place_graph
 
 def with_edges(job: Job, knowledge: Knowledge) -> Knowledge:
     """Add the training period's transitions between different places."""
-    edges = place_graph(job, knowledge["place_id"]).tocoo()
+    edges = place_graph(job.tables, knowledge["place_id"]).tocoo()
     return {
         **knowledge,
         "edges": np.stack([edges.row, edges.col]).astype(np.int64),

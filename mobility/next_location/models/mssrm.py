@@ -52,7 +52,7 @@ class Mssrm(WindowForecaster):
 
         assert isinstance(job.model, MssrmSettings)
         knowledge = super().learn(job)
-        graph = place_graph(job, knowledge["place_id"])
+        graph = place_graph(job.tables, knowledge["place_id"])
         return {
             **knowledge,
             "place_vectors": node_vectors(graph, job.model.width, job.model, job.seed, job.cache),

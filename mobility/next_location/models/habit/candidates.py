@@ -12,6 +12,7 @@ from .past import Asked, Past
 NEAREST = 96  # shared places around the current one that are considered
 _ORIGINS = 6  # the nearest of those, whose moves count too
 _NEAR_M = 500.0
+_REACH_M = 100_000.0
 
 
 class Candidates(NamedTuple):
@@ -58,9 +59,9 @@ def choose(
 
     `nearest` is [samples, NEAREST] shared places, nearest first and padded with -1.
     """
-    known = len(crowd.users)
     size = own_places + NEAREST + len(crowd.popular) + (_ORIGINS + 1) * MOVES_PER_PLACE
     for row, now in enumerate(asked.now):
+        known = 0 if asked.alone[row] else len(crowd.users)
         low, high = past.haunt_bounds[past.user[now]], past.haunt_bounds[past.user[now] + 1]
         slot_of = {past.place[now]: 0}
         latest = [now]
@@ -104,8 +105,10 @@ def choose(
             if place < known:
                 counted = haunt >= 0 and past.haunt_first[haunt] <= horizon[row]
                 visitors[slot] = _others(crowd.users[place], counted)
-                metres = min(apart_m(past.position, now, crowd.position, place), 1e6)
-                pull[slot] = visitors[slot] / (metres + 100) * (1 + 4 * movers[slot] + near_movers[slot])
+                metres = apart_m(past.position, now, crowd.position, place)
+                if metres < _REACH_M or metres == np.inf or movers[slot]:
+                    draw = visitors[slot] * (1 + 4 * movers[slot] + near_movers[slot])
+                    pull[slot] = draw / (min(metres, _REACH_M) + 100)
 
         for column in range(own + shared_places):
             slot = column

@@ -59,16 +59,17 @@ class CaseMaker:
             past.position[:] = np.nan
         return past
 
-    def make(self, past: Past, samples: Samples, horizon: np.ndarray) -> tuple[Candidates, Cases]:
+    def make(
+        self, past: Past, samples: Samples, horizon: np.ndarray, alone: np.ndarray | bool = False
+    ) -> tuple[Candidates, Cases]:
         """`horizon` is the last of each user's visits that the crowd's counts are taken to include."""
-        settings, asked = self.settings, self._asked(past, samples)
-        shared = 0 if "others" in settings.without else settings.shared_places
-        shape = len(samples), settings.own_places + shared
+        settings, asked = self.settings, self._asked(past, samples, alone)
+        shape = len(samples), settings.own_places + settings.shared_places
         found = Candidates(
             np.full(shape, -1), np.full(shape, -1), np.zeros(shape, bool), *np.zeros((3, *shape))
         )
         nearest = self._nearest(past.position[asked.now])
-        choose(past, self.crowd, asked, horizon, nearest, settings.own_places, shared, found)
+        choose(past, self.crowd, asked, horizon, nearest, settings.own_places, settings.shared_places, found)
 
         count = np.sum(found.place >= 0, axis=1)
         bounds = np.append(0, np.cumsum(-(-count // BLOCK) * BLOCK))
@@ -87,7 +88,7 @@ class CaseMaker:
         nearest[located] = self._located[self._tree.query(position[located], NEAREST)[1]]
         return nearest
 
-    def _asked(self, past: Past, samples: Samples) -> Asked:
+    def _asked(self, past: Past, samples: Samples, alone: np.ndarray | bool) -> Asked:
         now = np.ascontiguousarray(samples.current)
         posed, ahead_s = np.maximum(samples.posed, past.started[now]), np.zeros(len(now), np.int64)
         if self.settings.arrival_time:
@@ -98,4 +99,6 @@ class CaseMaker:
                 )
             ahead_s = np.maximum(samples.arrival - posed, 0)
         first = np.maximum(past.first[now], now - self.settings.max_visits + 1)
-        return Asked(first, now, posed, ahead_s, np.ascontiguousarray(samples.ongoing))
+        alone = np.full(len(now), alone) | ("others" in self.settings.without)
+        ongoing = samples.ongoing | (posed == past.started[now])  # a visit with no end has only just begun
+        return Asked(first, now, posed, ahead_s, ongoing, alone)

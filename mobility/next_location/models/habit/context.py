@@ -17,7 +17,7 @@ SITUATION = {
     "usual move": "distance",
     "ongoing": "",
     "places": "",
-    "exploring": "",
+    "exploring": "",  # the log odds that a move is to a new place
     "exploring lately": "recency",
     "staying put": "",
     "here is new": "",
@@ -59,7 +59,7 @@ def _situation(
         moved / moves,
         1.0 * ongoing,
         np.log(places),
-        explored / moves,
+        np.log((explored + 0.5) / (moves - explored - 0.5)),
         lately,
         stayed / moves,
         1.0 * (past.haunt_first[past.haunt[now]] == now),

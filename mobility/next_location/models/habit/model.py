@@ -52,7 +52,7 @@ class Habit(Forecaster):
 
         def loss_of(rows: np.ndarray) -> Tensor:
             cases, outcome = lessons.batch(rows, self.device)
-            return F.cross_entropy(self.network(cases), outcome)
+            return F.nll_loss(self.network(cases), outcome)
 
         return len(samples), loss_of
 

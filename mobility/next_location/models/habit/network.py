@@ -1,4 +1,4 @@
-"""A small MLP per candidate, one pooling step across candidates, and a softmax."""
+"""A small MLP per candidate, one pooling step across candidates, and a softmax each for old and new places."""
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,8 @@ from .cases import BLOCK, CONTEXT, EVIDENCE, Cases
 # The outcomes that come before the candidates: a place that is not among them, new to the person or not.
 UNLISTED_NEW, UNLISTED_OLD = range(2)
 UNLISTED = 2
+_CORRECTION = 3.0  # the most that the network can add to the log odds of exploring
+_NEW, _EXPLORING = list(EVIDENCE).index("new"), list(CONTEXT).index("exploring")
 
 
 class Standardised(nn.Linear):
@@ -17,19 +19,27 @@ class Standardised(nn.Linear):
 
     mean: Tensor
     scale: Tensor
+    low: Tensor
+    high: Tensor
 
     def __init__(self, inputs: dict[str, str], width: int, without: tuple[str, ...]) -> None:
         super().__init__(len(inputs), width)
         self.used = [not set(groups.split()) & set(without) for groups in inputs.values()]
         self.register_buffer("mean", torch.zeros(len(inputs)))
         self.register_buffer("scale", torch.tensor(self.used).float())
+        self.register_buffer("low", torch.full([len(inputs)], -torch.inf))
+        self.register_buffer("high", torch.full([len(inputs)], torch.inf))
 
     def measure(self, rows: Tensor) -> None:
         spread, mean = torch.std_mean(rows, 0, correction=0)
         self.mean.copy_(mean)
+        self.low.copy_(rows.amin(0))
+        self.high.copy_(rows.amax(0))
         self.scale.copy_(torch.tensor(self.used) * (spread > 1e-6) / spread.clamp(min=0.25))
 
     def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            x = x.clamp(self.low, self.high)  # what lies beyond training is not extrapolated
         # Scaling the weights is far less work than scaling the rows.
         weight = self.weight * self.scale
         return F.linear(x, weight, self.bias - (weight * self.mean).sum(1))
@@ -52,6 +62,7 @@ class HabitNet(nn.Module):
         self.hidden = nn.Linear(width, width, bias=False)
         self.score = nn.Linear(width, width)
         self.unlisted = nn.Linear(width, UNLISTED)
+        self.explore = nn.Linear(width, 1)
 
     def measure(self, cases: Cases) -> None:
         """Fit the inputs' scales to some training cases."""
@@ -60,7 +71,7 @@ class HabitNet(nn.Module):
         self.context.measure(cases.context)
 
     def forward(self, cases: Cases) -> Tensor:
-        """Scores, [samples, UNLISTED + candidates]; padding has -inf."""
+        """Log probabilities, [samples, UNLISTED + candidates]; padding has -inf."""
         blocks = cases.blocks
         first, sample = blocks.cumsum(0) - blocks, torch.repeat_interleave(blocks)
         block = torch.arange(len(sample), device=sample.device) - first[sample]
@@ -77,6 +88,18 @@ class HabitNet(nn.Module):
         by_category = (self.wanted(summary) @ self.category.weight.T).float().flatten()
         scores = scores + by_category[sample[:, None] * self.category.num_embeddings + cases.category]
 
-        dense = scores.new_full((len(blocks), int(blocks.max()), BLOCK), -torch.inf)
-        dense[sample, block] = scores.masked_fill(~real, -torch.inf)
-        return torch.cat([self.unlisted(summary).float(), dense.flatten(1)], 1)
+        def per_sample(values: Tensor, padding: float) -> Tensor:
+            dense = values.new_full((len(blocks), int(blocks.max()), BLOCK), padding)
+            return dense.index_put_((sample, block), values).flatten(1)
+
+        scores = torch.cat(
+            [self.unlisted(summary).float(), per_sample(scores.masked_fill(~real, -torch.inf), -torch.inf)], 1
+        )
+        is_new = F.pad(per_sample(cases.evidence[..., _NEW] > 0, False), (UNLISTED, 0))
+        is_new[:, UNLISTED_NEW] = True
+        # Whether to explore is a bounded correction to the person's own odds, so it is sane for anyone.
+        odds = _CORRECTION * torch.tanh(self.explore(summary).float() / _CORRECTION)
+        odds = odds + cases.context[:, _EXPLORING, None]
+        new = F.logsigmoid(odds) - scores.masked_fill(~is_new, -torch.inf).logsumexp(1, keepdim=True)
+        old = F.logsigmoid(-odds) - scores.masked_fill(is_new, -torch.inf).logsumexp(1, keepdim=True)
+        return scores + torch.where(is_new, new, old)

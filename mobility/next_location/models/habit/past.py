@@ -43,6 +43,7 @@ class Asked(NamedTuple):
     posed: np.ndarray
     ahead_s: np.ndarray  # until the arrival, where that is told; else 0
     ongoing: np.ndarray
+    alone: np.ndarray  # whether to use nothing from other people
 
 
 def past_of(histories: Histories, categories: pd.Index, place_category: np.ndarray) -> Past:
