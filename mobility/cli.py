@@ -38,6 +38,22 @@ def demo(
 
 
 @commands.command()
+def init(
+    data: Annotated[
+        list[str], typer.Argument(help="Files or folders of fixes, visits, trips, roads, POIs or zones.")
+    ],
+    out: Annotated[Path | None, typer.Option(help="The config to write.")] = None,
+    timezone: Annotated[
+        str | None, typer.Option(help="The study area's; else found from coordinates.")
+    ] = None,
+) -> None:
+    """Look at data files, and write a config for them."""
+    from .init import write_config
+
+    write_config(data, out, timezone)
+
+
+@commands.command()
 def run(config: ConfigFile, overrides: Overrides = None) -> None:
     """Prepare, train, register and report, skipping what is up to date."""
     open_project(config, *overrides or []).run()

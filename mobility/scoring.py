@@ -1,6 +1,7 @@
 """Turns files of visits, raw fixes or trips into a served model's input, without Spark."""
 
 from collections import Counter
+from contextlib import suppress
 
 import pandas as pd
 import pyarrow as pa
@@ -10,12 +11,9 @@ from .config import Config
 from .errors import MobilityError
 from .progress import say
 from .sources.files import File
-from .sources.layouts import FIXES, TRIP_QUERIES, VISIT_QUERIES, Layout, comparable
+from .sources.layouts import FIXES, TRIP_QUERIES, VISIT_QUERIES, Layout, comparable, holds_visits
 from .sources.rows import EMPTY_ROW, REASON
 from .sources.source import list_source, open_source, read_header
-
-# Any of these columns makes a file one of visits. Without them it is one of raw fixes.
-_ONLY_IN_VISITS = {"finished_at", "last_seen_at", "place_id", "as_of", "arrival_at", "category"}
 
 
 def read_queries(location: str, config: Config) -> pd.DataFrame:
@@ -47,25 +45,14 @@ def _read(files: list[File], layout: Layout, config: Config) -> pa.Table:
 
 
 def _holds_visits(file: File, config: Config) -> bool:
-    try:
-        header = read_header(file, VISIT_QUERIES, config.input)
-    except MobilityError:
-        if config.input.visits and not _has_header(file, FIXES, config):
-            raise
+    """A file that could be either is what the project was trained on."""
+    headers = {}
+    for layout in (VISIT_QUERIES, FIXES):
+        with suppress(MobilityError):
+            headers[layout.name] = read_header(file, layout, config.input)
+    if file.format in (".plt", ".gpx") or list(headers) == ["fixes"]:
         return False
-    found = VISIT_QUERIES.match(header, config.input.columns)
-    named_as_visits = comparable(header[found["started_at"]]).startswith("start")
-    return file.format != ".plt" and bool(
-        config.input.visits or named_as_visits or _ONLY_IN_VISITS & set(found)
-    )
-
-
-def _has_header(file: File, layout: Layout, config: Config) -> bool:
-    try:
-        read_header(file, layout, config.input)
-    except MobilityError:
-        return False
-    return True
+    return bool(config.input.visits) or holds_visits(headers.get("visits", ()), config.input.columns)
 
 
 def _frame(rows: pa.Table) -> pd.DataFrame:

@@ -53,6 +53,7 @@ class RegionRules(SchemeRules):
     # auto: polygons if zones are given, else stations if the files name them, else the paper's grid.
     method: Literal["auto", "grid", "h3", "blocks", "polygons", "stations"] = "auto"
     count: int = Field(2000, ge=2, le=10_000)  # the busiest; models hold a number for every pair
+    refit: bool = False  # choose them again, though earlier models can then not be compared
 
 
 class UserRules(Settings):
@@ -98,8 +99,8 @@ class Preparation(Settings):
             needed = {"blocks": "roads", "polygons": "zones"}.get(method)
             if needed and getattr(self.input, needed) is None:
                 raise ValueError(f"{key}.method: {method} needs input.{needed}")
-        if self.trips.split_each_hour and self.split.validation_from:
-            raise ValueError("trips.split_each_hour takes the split's shares, not its dates")
+        if self.trips.split_each_hour and (self.split.validation_from or self.split.train_days):
+            raise ValueError("trips.split_each_hour takes the split's shares, not dates or days")
         if self.task == "destination" and self.split.by == "user":
             raise ValueError("trips have no users, so they cannot be split by: user")
         return self

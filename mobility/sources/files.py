@@ -1,11 +1,14 @@
 """Finds the files that a path, folder, glob or URI names."""
 
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
+from zipfile import BadZipFile
 
+from fsspec.implementations.zip import ZipFileSystem
 from pyarrow import fs
 
 from .. import storage
@@ -14,6 +17,8 @@ from ..privacy import without_credentials
 
 COMPRESSIONS = {".gz", ".bz2", ".zst"}
 DELTA = ".delta"
+_ZIP = ".zip"
+_HIDDEN = r"(^|/)[._]"
 
 
 @dataclass(frozen=True)
@@ -24,9 +29,12 @@ class File:
     size: int
     modified_ns: int
     format: str  # the suffix, without any compression's
+    archive: str = ""  # the URI of the .zip file that `system` looks into
 
     @property
     def uri(self) -> str:
+        if self.archive:
+            return f"{self.archive}/{self.path}"
         return self.path if self.system.type_name == "local" else f"{self.system.type_name}://{self.path}"
 
     @property
@@ -49,10 +57,52 @@ def _matches(parts: list[str], pattern: list[str]) -> bool:
     return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
 
 
+class _Archive(ZipFileSystem):
+    """Opened again by whichever process receives it."""
+
+    def __init__(self, file: File) -> None:
+        super().__init__(file.system.open_input_file(file.path))
+        self.file = file
+
+    def __reduce__(self) -> tuple[type, tuple[File]]:
+        return _Archive, (self.file,)
+
+
 def find_files(location: str, formats: Collection[str]) -> list[File]:
-    """The files of these formats, sorted. A Delta table counts as one file."""
+    """The files of these formats, sorted, also inside .zip archives. A Delta table counts as one file."""
     with storage.reaching(location) as (system, path):
-        return _find(location, system, path, formats)
+        found = _find(location, system, path, [*formats, _ZIP])
+        files = (
+            found
+            if _ZIP in formats
+            else [member for file in found for member in _unpacked(file, formats, len(found) == 1)]
+        )
+    if not files:
+        raise MobilityError(
+            f"{without_credentials(location)} has no files that can be read here: {', '.join(formats)}."
+        )
+    return files
+
+
+def _unpacked(file: File, formats: Collection[str], alone: bool) -> Iterator[File]:
+    if file.format != _ZIP:
+        yield file
+        return
+    try:
+        archive = _Archive(file)
+    except BadZipFile as error:
+        raise MobilityError(f"{file.uri} cannot be read: {error}.") from None
+    system = fs.PyFileSystem(fs.FSSpecHandler(archive))
+    sizes = {entry.filename: entry.file_size for entry in archive.zip.infolist()}
+    names = sorted(
+        name for name in sizes if _format(name) in (*formats, _ZIP) and not re.search(_HIDDEN, name)
+    )
+    # A folder that all the members share says nothing about whose they are.
+    shared = len(os.path.commonprefix(names).rpartition("/")[0])
+    for name in names:
+        relative = f"{file.relative.removesuffix(_ZIP)}/" * (not alone) + name[shared:].lstrip("/")
+        member = File(system, name, relative, sizes[name], file.modified_ns, _format(name), file.uri)
+        yield from _unpacked(member, formats, False)
 
 
 def _find(location: str, system: fs.FileSystem, path: str, formats: Collection[str]) -> list[File]:
@@ -81,16 +131,11 @@ def _find(location: str, system: fs.FileSystem, path: str, formats: Collection[s
     if any("_delta_log/" in name for name in below if _matches(name.split("/"), pattern[:1])):
         # Its Parquet files include deleted rows.
         raise MobilityError(f"{shown} holds a Delta table. Name the table's own folder, with no pattern.")
-    files = [
+    return [
         File(system, entry.path, name, entry.size, entry.mtime_ns or 0, _format(name))
         for name, entry in sorted(below.items())
-        if _format(name) in formats
-        and not re.search(r"(^|/)[._]", name)
-        and _matches(name.split("/"), pattern)
+        if _format(name) in formats and not re.search(_HIDDEN, name) and _matches(name.split("/"), pattern)
     ]
-    if not files:
-        raise MobilityError(f"{shown} has no files that can be read here: {', '.join(formats)}.")
-    return files
 
 
 def signature(files: Collection[File]) -> list[tuple[str, int, int]]:

@@ -96,7 +96,9 @@ def _trip_end(end: str, prefixes: str, zone_ids: str) -> dict[str, Column]:
         return " ".join(prefix + suffix for suffix in suffixes for prefix in prefixes.split())
 
     return {
-        f"{end}_lon": Column("number", spelled("longitude", "lon", "lng", "stationlongitude", "centroidlongitude")),
+        f"{end}_lon": Column(
+            "number", spelled("longitude", "lon", "lng", "stationlongitude", "centroidlongitude")
+        ),
         f"{end}_lat": Column("number", spelled("latitude", "lat", "stationlatitude", "centroidlatitude")),
         f"{end}_zone": Column("text", f"{zone_ids} {spelled('zone', 'zoneid', 'locationid', 'stationid')}"),
         f"{end}_name": Column("text", spelled("stationname", "station")),
@@ -116,10 +118,15 @@ TRIPS = Layout(
         **_trip_end("origin", "origin pickup start from", "pulocationid"),
         **_trip_end("destination", "destination dest dropoff end to", "dolocationid"),
     },
-    [[["started_at"]], [_COORDINATES, ["origin_zone", "destination_zone"], ["origin_name", "destination_name"]]],
+    [
+        [["started_at"]],
+        [_COORDINATES, ["origin_zone", "destination_zone"], ["origin_name", "destination_name"]],
+    ],
 )
 TRIP_QUERIES = Layout(
-    "trips", TRIPS.columns, [[["started_at"]], [["origin_lon", "origin_lat"], ["origin_zone"], ["origin_name"]]]
+    "trips",
+    TRIPS.columns,
+    [[["started_at"]], [["origin_lon", "origin_lat"], ["origin_zone"], ["origin_name"]]],
 )
 MOMENTS = Layout("moments", {"started_at": Column("time")}, [[["started_at"]]])
 POIS = Layout(
@@ -141,4 +148,15 @@ ZONES = Layout(
     },
     [],
 )
-COLUMN_NAMES = {name for layout in (FIXES, VISITS, VISIT_QUERIES, TRIPS, POIS, ROADS, ZONES) for name in layout.columns}
+COLUMN_NAMES = {
+    name for layout in (FIXES, VISITS, VISIT_QUERIES, TRIPS, POIS, ROADS, ZONES) for name in layout.columns
+}
+
+
+def holds_visits(header: Sequence[str], mapped: Mapping[str, str]) -> bool:
+    """Whether rows of a user, a time and a position are visits, and not raw fixes."""
+    found = VISIT_QUERIES.match(header, mapped)
+    only_in_visits = {"finished_at", "last_seen_at", "place_id", "as_of", "arrival_at", "category"}
+    if VISIT_QUERIES.unmet(found):
+        return False
+    return bool(only_in_visits & set(found)) or comparable(header[found["started_at"]]).startswith("start")

@@ -1,18 +1,20 @@
 """An input's files, checked before any engine starts, and read part by part wherever the work runs."""
 
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from urllib.parse import unquote
+from zipfile import BadZipFile
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 
 from ..errors import MobilityError
-from . import columnar, delimited, geolife
+from . import columnar, delimited, geolife, gpx
 from .files import DELTA, File, find_files
 from .forgotten import Forgotten
 from .layouts import FIXES, Layout, comparable
@@ -27,6 +29,7 @@ READERS = {
     ".tsv": delimited.parts,
     ".txt": delimited.parts,
     ".parquet": columnar.parquet_parts,
+    ".gpx": gpx.parts,
     DELTA: columnar.delta_parts,
 }
 _SAMPLE_ROWS = 1000
@@ -38,7 +41,7 @@ _NOT_A_PERSON = r"(?i)^(part|chunk|data)[-_]?\d|(19|20)\d\d[-_]?[01]\d|="
 def _naming(file: File) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, UnicodeError) as error:
+    except (pa.ArrowException, OSError, UnicodeError, BadZipFile, zlib.error) as error:
         raise MobilityError(f"{file.uri} cannot be read: {error}") from error
 
 
@@ -116,7 +119,7 @@ def open_source(files: list[File], layout: Layout, settings: InputSettings, time
                 for part in READERS[file.format](file, layout, settings):
                     needs_user = "user_id" in layout.columns and "user_id" not in part.columns
                     user_id = _user_in_path(part, settings, len(files)) if needs_user else None
-                    tabular.append(Piece(part, clock, user_id))
+                    tabular.append(Piece(part, Clock("UTC") if file.format == ".gpx" else clock, user_id))
     source = Source(layout, pieces + (tabular if clock.date_order else _with_date_orders(tabular, layout)))
 
     present = {comparable(name) for piece in tabular for name in piece.part.header}
@@ -140,8 +143,10 @@ def _user_in_path(part: Part, settings: InputSettings, file_count: int) -> str:
         return unquote(partition[1])
     folder = file.relative.split("/")[0] if "/" in file.relative else None
     if settings.user_from:
-        return file.stem if settings.user_from == "file" else folder or file.path.split("/")[-2]
-    if file_count > 1 and not re.search(_NOT_A_PERSON, folder or file.stem):
+        return file.stem if settings.user_from == "file" else folder or file.uri.split("/")[-2]
+    # A GPX file is one person's, but several side by side may be one person's or many people's.
+    is_clear = (file_count == 1 or folder) if file.format == ".gpx" else file_count > 1
+    if is_clear and (file_count == 1 or not re.search(_NOT_A_PERSON, folder or file.stem)):
         return folder or file.stem
     raise MobilityError(
         f"{file.uri} has no column for user_id. Its columns are {', '.join(map(repr, part.header))}. "

@@ -1,10 +1,15 @@
 import gzip
+import io
+import pickle
 from datetime import UTC, datetime
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pyogrio
 import pytest
+import shapely
 from deltalake import DeltaTable, write_deltalake
 
 from mobility import MobilityError
@@ -185,3 +190,52 @@ def test_every_bad_row_is_given_its_reason(tmp_path):
 def test_an_unusable_file_gets_a_clear_error(tmp_path, name, content, message):
     with pytest.raises(MobilityError, match=message):
         read(saved(tmp_path / name, content))
+
+
+def test_archives_are_read_as_operators_publish_them(tmp_path):
+    month = io.BytesIO()
+    with ZipFile(month, "w", ZIP_DEFLATED) as archive:
+        archive.writestr("2024-02.csv", CLEAN)
+    with ZipFile(tmp_path / "2024.zip", "w", ZIP_DEFLATED) as archive:
+        members = {
+            "2024/01.csv": CLEAN,
+            "2024/02.zip": month.getvalue(),
+            "__MACOSX/2024/._01.csv": "\0",
+            "README.txt": "Terms",
+        }
+        for name, content in members.items():
+            archive.writestr(name, content)
+    assert read(tmp_path / "2024.zip") == read(tmp_path) == ROWS * 2
+    source = open_source(list_source(str(tmp_path), FIXES), FIXES, InputSettings(fixes="."), "UTC")
+    assert len(pickle.loads(pickle.dumps(source)).read_all()) == 4  # as Spark sends it to a task
+
+
+def test_a_gpx_track_is_in_utc_and_its_file_is_the_user(tmp_path):
+    points = '<wpt lat="1" lon="1"/><trk><trkseg><trkpt lat="47.37" lon="8.54"><time>2024-01-13T08:00:00</time></trkpt>'
+    saved(
+        tmp_path / "007.gpx", f'<gpx xmlns="http://www.topografix.com/GPX/1/1">{points}</trkseg></trk></gpx>'
+    )
+    assert read(tmp_path) == ROWS[:1]
+    saved(tmp_path / "walk.gpx", "<gpx>")
+    with pytest.raises(MobilityError, match="user_from"):
+        read(tmp_path)
+    with pytest.raises(MobilityError, match="is not GPX"):
+        read(tmp_path / "walk.gpx")
+
+
+def test_the_public_gpx_tracks_are_read_as_gdal_reads_them(shared_data):
+    for path in (shared_data / "formats" / "gpx").glob("*.gpx"):
+        _, points = pyogrio.read_arrow(path, layer="track_points")
+        assert [row[2:4] for row in read(path)] == [
+            shapely.from_wkb(wkb).coords[0] for wkb in points["wkb_geometry"].to_pylist()
+        ]
+
+
+@pytest.mark.parametrize("name", ["google", "gpsies", "posmo"])
+def test_the_public_semicolon_files_are_read_as_pandas_reads_them(shared_data, name):
+    path = shared_data / "formats" / f"{name}_trajectory.csv"
+    expected = pd.read_csv(path, sep=";", float_precision="round_trip")
+    times = pd.to_datetime(expected["tracked_at"], utc=True, format="ISO8601")
+    _, time, lon, _, reasons = zip(*read(path, clock="utc"), strict=True)
+    assert (pd.Series(time) - times).abs().max() <= pd.Timedelta("1us")
+    assert (list(lon), set(reasons)) == (expected["longitude"].tolist(), {None})
