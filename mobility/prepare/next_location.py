@@ -104,7 +104,7 @@ def _from_visits(run: Run) -> str:
         output = visit_tables(rows.where(rows[REASON].isNull()), None, scheme, settings, given)
         return Output(output.tables, {"visits": count_reasons(rows)}, {**facts, **output.facts})
 
-    run.stage(
+    return run.stage(
         "Visits",
         _VISIT_TABLES,
         [signature(files), run.forgotten, settings.input.reading(), facts, _rules(settings)],

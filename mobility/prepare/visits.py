@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import DataFrame, SparkSession, Window, WindowSpec
 from pyspark.sql import functions as F
 
 from ..geometry import PlaceScheme
@@ -20,10 +20,13 @@ from .settings import Preparation
 from .stage import Output
 from .users import judge_users
 
-_PER_USER = Window.partitionBy("user_id")
-_IN_ORDER = _PER_USER.orderBy("position")
 # With fewer of the users in the last period than this, they were not tracked at the same time.
 _SHARED_CALENDAR = 1 / 3
+
+
+def _in_order() -> WindowSpec:
+    # Not a constant: a window cannot be made before the session has started.
+    return Window.partitionBy("user_id").orderBy("position")
 
 
 def read_visits(spark: SparkSession, source: Source, scheme: PlaceScheme, as_given: bool) -> DataFrame:
@@ -57,7 +60,7 @@ def visit_tables(
     if scheme.method != "given":
         rows = assign_places(rows, scheme)
     ties = ["row"] if given else ["finished_at", "place_id", "lon", "lat"]
-    position = F.row_number().over(_PER_USER.orderBy("started_at", *ties)) - 1
+    position = F.row_number().over(Window.partitionBy("user_id").orderBy("started_at", *ties)) - 1
     is_target = (F.col("position") > 0) & (F.col("is_target") if "is_target" in given else F.lit(True))
     rows = rows.withColumn("position", position).withColumn("is_target", is_target).localCheckpoint()
     rows, how = (rows, "as given") if "split" in given else _with_periods(rows, settings)
@@ -91,7 +94,7 @@ def _with_periods(rows: DataFrame, settings: Preparation) -> tuple[DataFrame, st
     if split.by != "user":
         end = F.unix_seconds(F.coalesce("finished_at", "last_seen_at", "started_at"))
         ended = rows.withColumn(
-            "ended_s", F.max(end).over(_IN_ORDER.rowsBetween(Window.unboundedPreceding, 0))
+            "ended_s", F.max(end).over(_in_order().rowsBetween(Window.unboundedPreceding, 0))
         )
         cuts = time_cuts(ended, F.col("ended_s"), split, settings.timezone)
         outside = outside_window(F.col("ended_s"), cuts, split)
@@ -107,7 +110,7 @@ def _with_periods(rows: DataFrame, settings: Preparation) -> tuple[DataFrame, st
         if reaching >= users * _SHARED_CALENDAR:
             return by_time, describe_cuts(cuts, settings.timezone)
         why = f", because only {reaching} of {users} users would reach the {TEST} period of a split by time"
-    count = F.count("*").over(_PER_USER)
+    count = F.count("*").over(Window.partitionBy("user_id"))
     starts = (F.floor(count * share + 1e-6) for share in split.quantiles)
     return rows.withColumn("split", period_of(F.col("position"), *starts)), f"per user{why}"
 
@@ -116,7 +119,7 @@ def _transitions(visits: DataFrame) -> DataFrame:
     training_place = F.when(F.col("split") == TRAIN, F.col("place_id"))
     moves = visits.select(
         "user_id",
-        F.lag(training_place).over(_IN_ORDER).alias("from_place_id"),
+        F.lag(training_place).over(_in_order()).alias("from_place_id"),
         training_place.alias("to_place_id"),
     )
     counts = F.count("*").alias("transitions"), F.count_distinct("user_id").alias("users")
