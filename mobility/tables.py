@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import pyarrow as pa
@@ -229,8 +230,13 @@ class Tables:
     def erase(self, name: str, rows: pc.Expression) -> int:
         """Remove rows for good, and count them: older versions go too, as do the statistics in their logs."""
         before, schema = self.count(name), self.schema(name)
-        rest = (batch for part in self.scan(name, None) for batch in part.filter(~rows).to_batches())
-        self.write(name, pa.RecordBatchReader.from_batches(schema, rest), Stamp("erased", self.facts(name)))
+        # deltalake cannot read one table while it writes another, so the rest goes through a file.
+        with TemporaryFile() as file:
+            with pa.ipc.new_stream(file, schema) as writer:
+                for part in self.scan(name, None):
+                    writer.write(part.filter(~rows))
+            file.seek(0)
+            self.write(name, pa.ipc.open_stream(file), Stamp("erased", self.facts(name)))
         delta = self._open(name)
         delta.create_checkpoint()
         live = {uri.rpartition("/")[2] for uri in delta.file_uris()} | {"_last_checkpoint"}

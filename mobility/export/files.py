@@ -95,6 +95,9 @@ def _write_layer(batches: Iterator[pa.Table], schema: pa.Schema, path: Path, lay
         if GEOMETRY in schema.names
         else {}
     )
-    pyogrio.write_arrow(
-        reader, path, layer=layer, driver="GPKG" if path.suffix.lower() == ".gpkg" else "GeoJSON", **spatial
+    driver = (
+        {"driver": "GPKG", "DATETIME_PRECISION": "MILLISECOND"}
+        if path.suffix.lower() == ".gpkg"
+        else {"driver": "GeoJSON"}
     )
+    pyogrio.write_arrow(reader, path, layer=layer, **driver, **spatial)

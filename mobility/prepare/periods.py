@@ -45,10 +45,15 @@ def time_cuts(rows: DataFrame, seconds: Column, split: SplitSettings, timezone: 
     return cuts
 
 
-def _last_day(days: np.ndarray, per_day: np.ndarray) -> int:
-    """The last day that is not stray: it has a fair share of a usual day's rows, or follows such a day."""
+def is_full_day(per_day: np.ndarray) -> np.ndarray:
+    """Whether each day has a fair share of a usual day's rows, and not only a stray date or two."""
     usual = np.quantile(per_day, 0.5, weights=per_day, method="inverted_cdf")
-    last = days[per_day >= max(_STRAY_SHARE * usual, min(usual, 2))][-1]
+    return per_day >= max(_STRAY_SHARE * usual, min(usual, 2))
+
+
+def _last_day(days: np.ndarray, per_day: np.ndarray) -> int:
+    """The last day that is full, or follows a full day."""
+    last = days[is_full_day(per_day)][-1]
     return int(last + 1 if last + 1 in days else last)
 
 

@@ -14,8 +14,6 @@ from ..workspace import fingerprint
 DUPLICATE, OUTSIDE_WINDOW = "duplicate", "outside the rolling window"
 _NO_FAULT = (DUPLICATE, EMPTY_ROW, FORGOTTEN, OUTSIDE_WINDOW)
 
-OUT_OF_WINDOW = "outside the rolling split"
-
 
 def record_quality(tables: Tables, counts: Sequence[tuple[str, str | None, int]]) -> None:
     """Store and show (source, reason, rows), where a reason of None means kept."""

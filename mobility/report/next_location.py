@@ -111,19 +111,11 @@ def _real_histories(subject: Subject) -> Iterator[tuple[str, pd.DataFrame, str |
 def _invented_histories(
     subject: Subject, shared: pd.DataFrame
 ) -> Iterator[tuple[str, pd.DataFrame, str | None]]:
-    """Random walks along moves that many people make, so that no real person's day is shown."""
-    moves = subject.tables.read("transitions", where=f"users >= {subject.min_shared}").to_pandas()
-    ends = moves[["from_place_id", "to_place_id"]]
-    moves = moves[ends.isin(shared.index.tolist()).all(axis=1) & (ends.nunique(axis=1) == 2)].sort_values(
-        list(ends)
-    )
-    random = np.random.default_rng(0)
+    """Days drawn at random from the shared places, so that no real person's day is shown."""
+    random, weights = np.random.default_rng(0), shared["train_users"] / shared["train_users"].sum()
     times = pd.date_range("2024-01-08 08:00", periods=_EXAMPLE_VISITS + 1, freq="150min", tz=subject.timezone)
-    for number in range(_EXAMPLES if len(moves) else 0):
-        walk = [random.choice(moves["from_place_id"])]
-        while len(walk) < _EXAMPLE_VISITS:
-            onward = moves[moves["from_place_id"] == walk[-1]]
-            walk.append(random.choice((onward if len(onward) else moves)["to_place_id"]))
+    for number in range(_EXAMPLES if len(shared) >= 3 else 0):
+        walk = random.choice(shared.index, 3, replace=False, p=weights)[[0, 1, 2, 0, 1]]
         spans = {
             "started_at": times[:-1],
             "finished_at": times[1:] - pd.Timedelta("20min"),

@@ -48,19 +48,17 @@ def java_home() -> Path:
     """JAVA_HOME or the `java` on PATH if Spark supports it, else a private OpenJDK 17."""
     if sys.platform == "win32":
         raise MobilityError("mobility runs on Linux and macOS. On Windows, install it inside WSL2.")
-    prefix = machine_cache() / "java"
-    private = prefix / "lib" / "jvm"
     on_path = shutil.which("java")
     homes = [os.environ.get("JAVA_HOME"), on_path and Path(on_path).resolve().parents[1]]
     for home in homes:
         if home and _major_version(Path(home)) in SUPPORTED_JAVA:
             return Path(home)
-    prefix.mkdir(parents=True, exist_ok=True)
-    with FileLock(prefix.with_suffix(".lock")):
-        if not (prefix / "installed").exists():
-            _install_java(prefix)
-            (prefix / "installed").touch()
-    return private
+    try:
+        return install_from_conda_forge("openjdk 17.*", machine_cache() / "java") / "lib" / "jvm"
+    except Exception as error:
+        raise MobilityError(
+            f"Java 17 is missing and could not be downloaded ({error}). Install it and set JAVA_HOME."
+        ) from error
 
 
 def _major_version(home: Path) -> str | None:
@@ -69,23 +67,23 @@ def _major_version(home: Path) -> str | None:
     return found[1] if found else None
 
 
-def _install_java(prefix: Path) -> None:
-    import rattler
-
+def install_from_conda_forge(package: str, prefix: Path) -> Path:
     async def install() -> None:
-        packages = await rattler.solve(
-            ["conda-forge"], ["openjdk 17.*"], virtual_packages=rattler.VirtualPackage.detect()
-        )
-        await rattler.install(packages, prefix, cache_dir=prefix.with_name("packages"), show_progress=False)
+        import rattler
 
-    try:
-        with step("Installing Java 17 (once)"):
+        found = await rattler.solve(
+            ["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(found, prefix, cache_dir=prefix.with_name("packages"), show_progress=False)
+
+    prefix.mkdir(parents=True, exist_ok=True)
+    with FileLock(prefix.with_suffix(".lock")):
+        if not (prefix / "installed").exists():
             # A thread of its own, since notebooks already run an event loop.
-            ThreadPoolExecutor(1).submit(asyncio.run, install()).result()
-    except Exception as error:
-        raise MobilityError(
-            f"Java 17 is missing and could not be downloaded ({error}). Install it and set JAVA_HOME."
-        ) from error
+            with step(f"Installing {package} (once)"), ThreadPoolExecutor(1) as thread:
+                thread.submit(asyncio.run, install()).result()
+            (prefix / "installed").touch()
+    return prefix
 
 
 def jars(wanted: Mapping[str, str] = JARS) -> list[Path]:
