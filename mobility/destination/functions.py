@@ -20,6 +20,7 @@ TOP_CATEGORIES = 10
 _STARTS, _UPDATES = 8, 200
 _PRIOR_TRIPS = 5  # a slot, which keep a quiet region's profile from being noise
 _PROFILE_WEIGHT = 0.5
+_STEADY = 0.25  # of a function's mean strength is always there: an office at night is still an office
 _PRESENT = 0.5  # the POI weight near a mean trip's end at which a region is said to have a category
 _TINY = 1e-12
 
@@ -111,7 +112,7 @@ def find_functions(regions: Regions, train: Totals, count: int, slots: str, seed
     rhythms = np.ones((count, ends.shape[1]))
     for _ in range(_UPDATES // 10):
         rhythms = mixtures(rhythms * (loads.T @ (mixtures(ends) / (loads @ rhythms + _TINY))) + _TINY)
-    shares = mixtures(loads[:, None, :] * rhythms.T)
+    shares = mixtures(loads[:, None, :] * (rhythms.T + _STEADY / ends.shape[1]))
     return Functions(mixtures(parts[:, : len(regions.categories)]), shares, slots)
 
 

@@ -3,10 +3,12 @@
 from contextlib import ExitStack
 from typing import Any
 
+import pyarrow as pa
 import shapely
 
 from ..errors import MobilityError
 from ..geometry import PlaceScheme
+from ..progress import say
 from ..sources.files import signature
 from ..sources.layouts import TRIPS, comparable
 from ..sources.pois import list_pois, read_pois
@@ -15,6 +17,7 @@ from ..sources.shapes import list_shapes, read_zones
 from ..sources.source import Source, list_source, open_source
 from ..tables import SCHEMAS
 from ..workspace import fingerprint
+from .quality import OUTSIDE_WINDOW
 from .schemes import make_scheme
 from .settings import Preparation
 from .stage import Output, Run
@@ -41,7 +44,7 @@ def prepare_destination(run: Run) -> None:
     regions = run.stage(
         "Regions and flows",
         ["flows", "regions"],
-        [trips, settings.regions.count],
+        [trips, settings.regions.count, settings.regions.refit],
         lambda: _flows(run, scheme, method, place_facts),
     )
     run.stage(
@@ -105,7 +108,7 @@ def _trips(run: Run, source: Source, scheme: PlaceScheme, method: str, cached: E
     if boundary is None and settings.trips.min_extent_km:
         extent = robust_extent(rows, settings.trips.min_extent_km)
     flagged = flag_outside(rows, extent) if extent else rows
-    counts = count_reasons(flagged)
+    counts = dict(count_reasons(flagged))
     if not counts[None]:
         reasons = ", ".join(f"{rows:,} {reason}" for reason, rows in counts.items() if reason)
         raise MobilityError(
@@ -114,19 +117,30 @@ def _trips(run: Run, source: Source, scheme: PlaceScheme, method: str, cached: E
         )
     kept = flagged.where(flagged[REASON].isNull())
     kept, facts = with_periods(kept, settings.split, settings.trips.split_each_hour, settings.timezone)
+    if settings.split.train_days:
+        within = kept.count()
+        counts |= {None: within, OUTSIDE_WINDOW: counts[None] - within}
     trips = with_places(kept, scheme).withColumn("shard", shard_of("origin_id"))
     return Output({"trips": trips}, {"trips": counts}, {**facts, "extent": extent, "trips": counts[None]})
 
 
 def _flows(run: Run, scheme: PlaceScheme, method: str, place_facts: dict[str, Any]) -> Output:
     from .periods import period_facts
-    from .regions import busiest_regions, count_flows
+    from .regions import busiest_regions, count_flows, place_traffic, same_regions
 
     trips, facts = run.read("trips"), run.tables.facts("trips")
     facts |= period_facts(trips, "started_at", "origin_id", "destination_id")
-    regions = busiest_regions(
-        trips, scheme, run.settings.regions.count, method == "polygons", facts["trained_until"] or 0
-    )
+    rules = run.settings.regions
+    choice = {"rules": fingerprint(place_facts, rules.count), "until": facts["trained_until"] or 0}
+    places = place_traffic(trips, scheme, method == "polygons", choice["until"]).persist()
+    regions = busiest_regions(places, scheme, rules.count)
+    if earlier := _earlier_choice(run, choice["rules"], facts["validation_from"]):
+        kept = same_regions(places, scheme, run.tables.read("regions"))
+        if 2 * _traffic(kept) >= _traffic(regions):
+            regions, choice = kept, earlier
+            say("  Keeping the last run's regions; regions.refit=true chooses them again")
+    places.unpersist()
+    facts["region_choice"] = choice
     ids = regions["region_id"].to_pylist()
     if not ids:
         raise MobilityError(
@@ -137,6 +151,19 @@ def _flows(run: Run, scheme: PlaceScheme, method: str, place_facts: dict[str, An
     facts["follows"] = _fingerprint_of(run, "trips")
     flows = count_flows(trips, ids, facts["trips"])
     return Output({"flows": flows, "regions": regions}, facts=facts)
+
+
+def _earlier_choice(run: Run, rules: str, validation_from: int | None) -> dict[str, Any] | None:
+    """How the stored regions were chosen, if by the same rules and on no trip that is now held out."""
+    stamp = None if run.settings.regions.refit else run.tables.stamp("regions")
+    choice = stamp.facts.get("region_choice") if stamp else None
+    return (
+        choice if choice and choice["rules"] == rules and choice["until"] < (validation_from or 0) else None
+    )
+
+
+def _traffic(regions: pa.Table) -> int:
+    return sum(regions["train_departures"].to_pylist() + regions["train_arrivals"].to_pylist())
 
 
 def _pois(run: Run, scheme: PlaceScheme) -> Output:

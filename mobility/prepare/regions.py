@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import shapely
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
@@ -36,10 +37,8 @@ def training_ends(trips: DataFrame, *columns: str) -> DataFrame:
     return origins.unionByName(destinations)
 
 
-def busiest_regions(
-    trips: DataFrame, scheme: PlaceScheme, count: int, only_areas: bool, trained_until_s: int
-) -> pa.Table:
-    """The `regions` table: places ranked by training origins plus destinations, and then by id."""
+def place_traffic(trips: DataFrame, scheme: PlaceScheme, only_areas: bool, trained_until_s: int) -> DataFrame:
+    """Each place's training departures and arrivals; for a station also its name and position."""
     half_lives = (trained_until_s - F.unix_seconds("started_at")) / _RECENT_HALF_LIFE_S
     # Whole millionths add up to the same in any order.
     recent = F.sum(F.when(F.col("arrivals") == 1, F.floor(F.exp(-np.log(2) * half_lives) * 1e6)).otherwise(0))
@@ -57,11 +56,31 @@ def busiest_regions(
         places = places.select("*", "at.lon", "at.lat").drop("at")
     else:
         places = training_ends(trips).groupBy("region_id").agg(*totals)
-    if only_areas:
-        places = places.where(~F.col("region_id").startswith("h3:"))
+    return places.where(~F.col("region_id").startswith("h3:")) if only_areas else places
+
+
+def busiest_regions(places: DataFrame, scheme: PlaceScheme, count: int) -> pa.Table:
     busy = F.col("train_departures") + F.col("train_arrivals")
-    top = places.orderBy(busy.desc(), "region_id").limit(count).toArrow()
-    columns = {name: top[name] for name in top.column_names} | {"rank": np.arange(1, len(top) + 1)}
+    return _as_regions(places.orderBy(busy.desc(), "region_id").limit(count).toArrow(), scheme)
+
+
+def same_regions(places: DataFrame, scheme: PlaceScheme, earlier: pa.Table) -> pa.Table:
+    """An earlier run's regions with today's traffic, which may be none."""
+    known = places.sparkSession.createDataFrame(earlier.select(["region_id", "name", "lon", "lat"]))
+    totals = ["train_departures", "train_arrivals", "recent_arrivals"]
+    return _as_regions(
+        known.join(places.select("region_id", *totals), "region_id", "left").fillna(0, totals).toArrow(),
+        scheme,
+    )
+
+
+def _as_regions(places: pa.Table, scheme: PlaceScheme) -> pa.Table:
+    """The `regions` table, ranked by training origins plus destinations, and then by id."""
+    busy = pc.add(places["train_departures"], places["train_arrivals"])
+    top = places.append_column("busy", busy).sort_by([("busy", "descending"), ("region_id", "ascending")])
+    columns: dict[str, object] = {name: top[name] for name in top.column_names} | {
+        "rank": np.arange(1, len(top) + 1)
+    }
     ids = np.array(top["region_id"].to_pylist(), object)
     if scheme.method == "given":
         lon, lat = np.asarray(top["lon"]), np.asarray(top["lat"])

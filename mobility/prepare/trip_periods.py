@@ -1,5 +1,6 @@
 """Which period each trip is in, and for how long each period watched each hour of the week."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,18 @@ from pyspark.sql import functions as F
 
 from ..clock import DAY_S, HOUR_S, WEEK_HOURS, hour_of_week, local_seconds
 from ..splits import TEST, TRAIN, VALIDATION, SplitSettings, describe_cuts
-from .periods import period_of, time_cuts
+from .periods import is_full_day, outside_window, period_of, time_cuts
 
 _QUARTER_S = 900  # every time zone's hours begin on one
-_STRAY_SHARE = 0.02
 
 
 def with_periods(
     trips: DataFrame, split: SplitSettings, each_hour: bool, timezone: str
 ) -> tuple[DataFrame, dict[str, Any]]:
-    """Add `split`. The facts are a sentence about it, and each period's `watched_hours`."""
+    """Add `split`, and drop what a rolling split leaves out.
+
+    The facts are a sentence about the split, and each period's `watched_hours` by hour of the week.
+    """
     started = F.unix_seconds("started_at")
     quarters = trips.groupBy(F.floor(started / _QUARTER_S).alias("quarter")).count().toArrow()
     starts_s, counts = np.asarray(quarters["quarter"]) * _QUARTER_S, np.asarray(quarters["count"])
@@ -28,13 +31,17 @@ def with_periods(
         sentence = f"each hour: validation from minute {cuts[0] / 60:g}, test from minute {cuts[1] / 60:g}"
     else:
         cuts = time_cuts(trips, started, split, timezone)
-        period, sentence = period_of(started, *cuts), describe_cuts(cuts, timezone)
+        period, sentence = period_of(started, *cuts), describe_cuts(cuts, timezone, split.train_days)
+        trips = trips.where(~outside_window(started, cuts, split))
 
     # The training period is judged alone, so that later rows cannot change what it is said to have watched.
     watched = {}
-    for name, since, until in zip((TRAIN, VALIDATION, TEST), (-np.inf, *cuts), (*cuts, np.inf), strict=True):
+    bounds = (-np.inf, *cuts, np.inf)
+    if split.train_days:
+        bounds = (cuts[0] - split.train_days * DAY_S, *cuts, cuts[1])
+    for name, (since, until) in zip((TRAIN, VALIDATION, TEST), pairwise(bounds), strict=True):
         own = slice(None) if each_hour else (starts_s + _QUARTER_S > since) & (starts_s < until)
-        open_s = watched_quarters(starts_s[own], counts[own], timezone)
+        open_s = watched_quarters(starts_s[own], counts[own], timezone, [] if each_hour else [since, until])
         local_s = local_seconds(open_s, timezone)
         clock_s = local_s % HOUR_S if each_hour else open_s
         overlap_s = np.maximum(np.minimum(clock_s + _QUARTER_S, until) - np.maximum(clock_s, since), 0)
@@ -42,16 +49,18 @@ def with_periods(
     return trips.withColumn("split", period), {"split": sentence, "watched_hours": watched}
 
 
-def watched_quarters(starts_s: np.ndarray, counts: np.ndarray, timezone: str) -> np.ndarray:
+def watched_quarters(
+    starts_s: np.ndarray, counts: np.ndarray, timezone: str, cuts: list[float]
+) -> np.ndarray:
     """The start of every quarter of an hour that the data covers, given its trips per quarter.
 
     A quiet night is covered. A missing month is not, nor a day with only a stray date or two.
+    Coverage runs from the first trip to the last, and on to any cut that falls on a covered day.
     """
     if not len(starts_s):
         return starts_s
     days, day_of = np.unique(local_seconds(starts_s, timezone) // DAY_S, return_inverse=True)
-    per_day = np.bincount(day_of, counts)
-    covered = per_day >= _STRAY_SHARE * np.quantile(per_day, 0.5, weights=per_day, method="inverted_cdf")
-    seen_s = starts_s[covered[day_of]]
-    between_s = np.arange(seen_s.min(), seen_s.max() + 1, _QUARTER_S)
+    covered = is_full_day(np.bincount(day_of, counts))
+    ends_s = np.append(starts_s[covered[day_of]], [cut for cut in cuts if np.isfinite(cut)]).astype(np.int64)
+    between_s = np.arange(ends_s.min() // _QUARTER_S * _QUARTER_S, ends_s.max() + 1, _QUARTER_S)
     return between_s[np.isin(local_seconds(between_s, timezone) // DAY_S, days[covered])]

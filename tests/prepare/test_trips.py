@@ -153,7 +153,7 @@ def test_a_file_without_a_needed_column_is_refused_by_name(tmp_path):
 
 def test_a_quiet_night_is_watched_and_a_missing_day_is_not():
     noon_s = np.array([0, 1, 3]) * 86400 + 43200
-    watched = watched_quarters(noon_s, np.array([100, 100, 100]), "UTC")
+    watched = watched_quarters(noon_s, np.array([100, 100, 100]), "UTC", [])
     assert np.bincount(watched // 86400).tolist() == [48, 96, 0, 49]
 
 
@@ -208,3 +208,31 @@ def test_every_tlc_layout_is_read_from_one_folder(spark, shared_data, tmp_path):
     assert len(trips) > 0.93 * (lines + rows) and trips["finished_at"].notna().all()
     assert {*range(2009, 2018), 2019, 2025} <= set(trips["started_at"].dt.year)
     assert "JFK Airport" in set(project.table("regions")["name"])
+
+
+def test_a_rolling_split_counts_what_it_leaves_out_and_keeps_regions_until_asked(spark, tmp_path):
+    def write_week(week, elsewhere):
+        starts = pd.date_range("2024-05-06", periods=168, freq="h") + pd.Timedelta(weeks=week)
+        ends = [(-73.9, 40.8) if elsewhere and hour % 4 else B for hour in range(168)]
+        rows = [(start, None, *A, *end) for start, end in zip(starts, ends, strict=True)]
+        pd.DataFrame(rows, columns=COLUMNS).to_csv(tmp_path / f"week-{week}.csv", index=False)
+
+    def regions(**settings):
+        config = {"name": "x", "timezone": ZONE, "workspace": tmp_path / ".x", "split": {"train_days": 7}}
+        project = mobility.open(
+            {**config, "input": {"trips": str(tmp_path / "*.csv")}, "regions": {"count": 2, **settings}}
+        )
+        project.prepare()
+        return project, set(project.table("regions")["region_id"])
+
+    write_week(0, elsewhere=False)
+    write_week(1, elsewhere=True)
+    _, first = regions()
+    write_week(2, elsewhere=True)
+    project, second = regions()
+    assert project.table("trips")["split"].value_counts().to_dict() == {"train": 168, "validation": 168}
+    assert project.table("quality").dropna()[["reason", "rows"]].to_numpy().tolist() == [
+        ["outside the rolling window", 168]
+    ]
+    assert sum(project.tables.facts("flows")["watched_hours"]["train"]) == pytest.approx(168, abs=1)
+    assert first == second != regions(refit=True)[1]
