@@ -134,7 +134,7 @@ def predict(
         is_map = out.suffix.lower() in (".geojson", ".gpkg")
         write_rows([Geometries(project.tables).add(rows) if is_map else rows], out, project.config.timezone)
     else:
-        sys.stdout.write(to_csv(predictions))
+        sys.stdout.buffer.write(to_csv(predictions).encode())
 
 
 @commands.command()

@@ -97,7 +97,7 @@ def lines(
                 x, values, spread, label=name, marker="o" if len(x) <= 30 else None, markersize=3, capsize=3
             )
         if not isinstance(x[0], str):
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
         if from_zero:
             axes.set_ylim(bottom=0)
         return _svg(axes, series, percent)

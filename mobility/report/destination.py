@@ -10,11 +10,12 @@ from markupsafe import Markup
 
 from ..clock import WEEK_HOURS
 from ..destination.evaluation import KS
+from ..summary import figure
 from . import charts
 from .maps import View, group, reuse, shades
 from .parts import Content, Figure, Section, Subject
 
-_MAX_DRAWN, _FLOW_LINES, _TOP = 3000, 400, 10
+_MAX_DRAWN, _FLOW_LINES, _TOP = 3000, 200, 10
 _MOMENTS = {
     "Weekday 08:00": "2024-01-09 08:00",
     "Weekday 18:00": "2024-01-09 18:00",
@@ -54,7 +55,9 @@ def content(subject: Subject) -> Content:
         view = View(subject, *(located[column].to_numpy() for column in ("lon", "lat", "trips")), keep=0.98)
         drawn = origins["lon"].notna().to_numpy() & destinations["lon"].notna().to_numpy()
         ends = ((end["lon"][drawn], end["lat"][drawn]) for end in (origins, destinations))
-        lines = view.arcs(*ends, 1.5 + 16 * (pairs["trips"] / pairs["trips"].max()).to_numpy()[drawn], "flow")  # type: ignore[call-arg,arg-type]
+        lines = view.arcs(
+            *ends, 2 + 14 * (pairs["trips"] / pairs["trips"].max()).to_numpy()[drawn] ** 2, "flow"
+        )  # type: ignore[call-arg,arg-type]
         picture = view.svg(
             _layer(view, located, shades(located["trips"].to_numpy())), view.ground("ground"), lines
         )
@@ -110,6 +113,18 @@ def _precision(training: dict[str, Any]) -> Iterator[Figure]:
         "How often the true region is among the first K.",
         charts.lines(KS, series, "K", "Pre@K", True, from_zero=True),
     )
+    rows = [
+        [
+            name,
+            *(figure(key, scores[key]) for key in ("pre@10", "all_trips_pre@10")),
+            f"{scores.get('median_error_m', np.nan) / 1000:.2f}",
+        ]
+        for name, scores in models.items()
+    ]
+    caption = "Pre@10 in percent. Over all trips, one that ends outside the regions is a miss. The error is the first guess's median."
+    yield Figure(
+        "Beyond the regions", caption, table=[["model", "between regions", "all trips", "error (km)"], *rows]
+    )
 
 
 def _explorer(subject: Subject, view: View, regions: pd.DataFrame, data: dict[str, Any]) -> Figure:
@@ -143,6 +158,9 @@ def _functions(
     subject: Subject, view: View | None, regions: pd.DataFrame, data: dict[str, Any]
 ) -> Iterator[Figure]:
     functions = subject.tables.read("functions").to_pandas().sort_values(["function", "rank"])
+    # A category that weighs next to nothing in a function is no part of what it means.
+    heaviest = functions.groupby(["model", "function"])["weight"].transform("max")
+    functions["category"] = functions["category"].where(functions["weight"] > 0.02 * heaviest)
     leading = subject.tables.query(
         """SELECT model, region_id, slot, slot_name, first_value("function" ORDER BY share DESC, "function") AS leader
            FROM region_functions GROUP BY 1, 2, 3, 4"""

@@ -105,7 +105,7 @@ def split_rows(
 
 def _careful_rows(text: bytes, delimiter: str, named: int) -> Iterator[list[str]]:
     """A quote runs on over lines only if it closes soon, with no whole row inside it."""
-    lines, at = [line.decode() for line in text.splitlines() if line.strip()], 0
+    lines, at = [line.decode() for line in text.splitlines(keepends=True) if line.strip()], 0
     while at < len(lines):
         reader = csv.reader(lines[at : at + _HEAD_LINES], delimiter=delimiter, strict=True)
         try:

@@ -11,7 +11,7 @@ from ..splits import HISTORY, TEST, TRAIN, VALIDATION
 from .layouts import Layout
 from .part import MALFORMED
 from .times import Clock, as_instants, as_span
-from .values import as_flags, as_numbers, as_text, to_numpy
+from .values import as_amounts, as_flags, as_numbers, as_text, to_numpy
 
 REASON = "reject_reason"
 EMPTY_ROW = "empty row"
@@ -32,7 +32,10 @@ def row_schema(layout: Layout) -> pa.Schema:
 
 def typed_rows(raw: Columns, layout: Layout, clock: Clock) -> pa.Table:
     """All of the layout's columns, null where `raw` lacks them, and `reject_reason`."""
-    raw = {name: values.dictionary_decode() if pa.types.is_dictionary(values.type) else values for name, values in raw.items()}
+    raw = {
+        name: values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+        for name, values in raw.items()
+    }
     count = len(next(iter(raw.values())))
     schema = row_schema(layout)
     main_time = next((name for name, column in layout.columns.items() if column.kind == "time"), None)
@@ -46,6 +49,8 @@ def typed_rows(raw: Columns, layout: Layout, clock: Clock) -> pa.Table:
         kind = layout.columns[name].kind
         if name not in raw or raw[name].null_count == count:
             typed[name] = pa.nulls(count, _TYPES[kind])
+        elif kind == "number" and not name.endswith(("lon", "lat")):
+            typed[name] = as_amounts(raw[name], next((raw[lat] for lat in raw if lat.endswith("lat")), None))
         elif name not in typed:
             typed[name] = as_instants(raw[name], clock) if kind == "time" else _READERS[kind](raw[name])
     if "split" in raw:
@@ -97,7 +102,10 @@ def _checks(raw: Columns, typed: Columns, layout: Layout, main_time: str | None)
             yield "unreadable time", unread if name == main_time else unread & ~_blank(raw[name])
     if "started_at" in typed and layout.name == "visits":
         for end in {"last_seen_at", "finished_at"} & set(raw):
-            yield "ends before it starts", np.asarray(pc.less(typed[end], typed["started_at"]).fill_null(False))
+            yield (
+                "ends before it starts",
+                np.asarray(pc.less(typed[end], typed["started_at"]).fill_null(False)),
+            )
     for name in ("split", "is_target"):
         if name in raw:
             yield f"unreadable {name}", _missing(typed[name])

@@ -23,7 +23,7 @@ def as_text(values: pa.Array) -> pa.Array:
 
 
 def as_numbers(values: pa.Array) -> pa.Array:
-    """Finite doubles. A comma is a decimal mark: no column that we read is written in thousands."""
+    """Finite doubles. A comma is a decimal mark, as it must be in coordinates."""
     try:
         numbers = values.cast(pa.float64(), safe=False)
     except pa.ArrowInvalid:
@@ -31,6 +31,17 @@ def as_numbers(values: pa.Array) -> pa.Array:
         numbers = keep_where(pc.match_substring_regex(text, _NUMBER), text).cast(pa.float64())
     finite = pc.is_finite(numbers)
     return numbers if pc.all(finite).as_py() else keep_where(finite, numbers)
+
+
+def as_amounts(values: pa.Array, coordinates: pa.Array | None) -> pa.Array:
+    """Numbers that may be grouped in thousands, or say "m". The rows' coordinates show the decimal mark."""
+    if not pa.types.is_string(values.type):
+        return as_numbers(values)
+    spelled = coordinates is not None and pa.types.is_string(coordinates.type)
+    thousands = r"\." if spelled and pc.match_substring(coordinates, ",").true_count else ","
+    text = pc.replace_substring_regex(values, r"[\s\x{a0}\x{202f}']|m\s*$", "")
+    grouped = pc.match_substring_regex(text, rf"^[1-9]\d{{0,2}}({thousands}\d{{3}})+(\D|$)")
+    return as_numbers(pc.if_else(grouped, pc.replace_substring_regex(text, thousands, ""), text))
 
 
 def as_flags(values: pa.Array) -> pa.Array:

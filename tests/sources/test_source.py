@@ -239,3 +239,20 @@ def test_the_public_semicolon_files_are_read_as_pandas_reads_them(shared_data, n
     _, time, lon, _, reasons = zip(*read(path, clock="utc"), strict=True)
     assert (pd.Series(time) - times).abs().max() <= pd.Timedelta("1us")
     assert (list(lon), set(reasons)) == (expected["longitude"].tolist(), {None})
+
+
+@pytest.mark.parametrize(
+    ("lon", "accuracy", "metres"),
+    [
+        ("8.5", "1,500", 1500),
+        ("8.5", "1.500", 1.5),
+        ("8,5", "1.500", 1500),
+        ("8,5", "1,500", 1.5),
+        ("8,5", "1 500,5", 1500.5),
+        ("8.5", "12.5 m", 12.5),
+    ],
+)
+def test_the_coordinates_decimal_mark_settles_thousands(tmp_path, lon, accuracy, metres):
+    path = saved(tmp_path / "a.csv", f"user_id;time;lon;lat;accuracy\nu;2024-01-13;{lon};{lon};{accuracy}\n")
+    source = open_source(list_source(str(path), FIXES), FIXES, InputSettings(fixes="."), "UTC")
+    assert source.read_all()["accuracy_m"].to_pylist() == [metres]
