@@ -41,11 +41,7 @@ def report(config: str, name: str) -> None:
         project.workspace.cache,
     )
     plan, device = training.plan(job), Worker().device
-    plain = (
-        patch("mobility.next_location.models.remvl.RemvlNet", PlainRemvlNet)
-        if name == "remvl"
-        else nullcontext()
-    )
+    plain = patch("mobility.next_location.models.remvl.RemvlNet", PlainRemvlNet) if name == "remvl" else nullcontext()
     ways = {"plain eager fp32": ("fp32", plain), "default": (job.model.precision, nullcontext())}
     if device.type == "cuda":
         ways["bf16, compiled"] = "bf16", patch.object(loop, "make_optimizer", compiling)
@@ -55,14 +51,13 @@ def report(config: str, name: str) -> None:
             tuned = replace(job, model=job.model.model_copy(update={"precision": precision}))
             result = training.train(tuned, plan, Worker(device=device), Path(out))
             # The stored model always runs on the CPU, so this scores the same weights on the other device.
-            sums = list(
-                map(load_predictor(Path(out, "model")).score_validation, training.validation_rows(job.tables))
-            )
+            sums = list(map(load_predictor(Path(out, "model")).score_validation, training.validation_rows(job.tables)))
         scores, rate = result.metrics["validation"][name], result.curves[-1]["samples_per_s"]
         on_device = scores["mrr"] if "mrr" in scores else -scores["log_loss"]
         on_cpu, base = sum(total for total, _ in sums) / sum(count for _, count in sums), base or rate
         print(
-            f"{name}, {way}: {rate:,.0f} samples/s ({rate / base:.1f}x); validation {on_device:.5f} on {device.type}, {on_cpu:.5f} served"
+            f"{name}, {way}: {rate:,.0f} samples/s ({rate / base:.1f}x); "
+            f"validation {on_device:.5f} on {device.type}, {on_cpu:.5f} served"
         )
         if abs(on_device - on_cpu) > 1e-3:
             sys.exit("The two devices disagree.")

@@ -32,7 +32,8 @@ def main(config: str, *overrides: str) -> None:
     lengths = [windows.batch(batch)["length"].float() for batch in batches]
     print(f"{device}, {torch.get_num_threads()} thread(s), batch {settings.batch_size}; ", end="")
     print(
-        f"windows of {np.mean([x.mean().item() for x in lengths]):.1f} visits, padded to {np.mean([x.max().item() for x in lengths]):.0f}"
+        f"windows of {np.mean([x.mean().item() for x in lengths]):.1f} visits, "
+        f"padded to {np.mean([x.max().item() for x in lengths]):.0f}"
     )
 
     def samples_per_s(network: torch.nn.Module, precision: str) -> float:

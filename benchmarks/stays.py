@@ -20,7 +20,7 @@ from mobility.prepare.next_location import prepare_stays
 from mobility.prepare.pipeline import running
 from mobility.project import Project
 
-PREAMBLE = b"Geolife trajectory\r\nWGS 84\r\nAltitude is in Feet\r\nReserved 3\r\n0,2,255,My Track,0,0,2,8421376\r\n0\r\n"
+PREAMBLE = b"Geolife trajectory\nWGS 84\nAltitude is in Feet\nReserved 3\n0,2,255,My Track,0,0,2,8421376\n0\n"
 TRACKINTEL = """
 import sys, warnings, trackintel
 warnings.simplefilter("ignore")
@@ -82,9 +82,8 @@ def main(fixes: str, scratch: str, peer_python: str, *jobs: str) -> None:
     tree, workspace, peer_stays = (Path(scratch, name) for name in ("plt", "workspace", "trackintel.parquet"))
     if not tree.exists():
         write_plt_tree(Path(fixes), tree)
-    print(
-        f"{len(list(tree.rglob('*.plt'))):,} files, {sum(len(p.read_bytes()) for p in tree.rglob('*.plt')) / 1e9:.2f} GB"
-    )
+    sizes = [len(path.read_bytes()) for path in tree.rglob("*.plt")]  # so that both sides find them cached
+    print(f"{len(sizes):,} files, {sum(sizes) / 1e9:.2f} GB")
     shutil.rmtree(workspace, ignore_errors=True)
     ours, memory = measure(sys.executable, __file__, "ours", tree, workspace)
     print(f"mobility: {ours:.1f} s, {memory:.1f} GB", flush=True)
@@ -95,9 +94,7 @@ def main(fixes: str, scratch: str, peer_python: str, *jobs: str) -> None:
             flush=True,
         )
     if jobs:
-        uncleaned = our_stays(
-            str(tree), str(workspace), "clean.max_speed_kmh=null", "clean.max_accuracy_m=null"
-        )
+        uncleaned = our_stays(str(tree), str(workspace), "clean.max_speed_kmh=null", "clean.max_accuracy_m=null")
         print(agreement(uncleaned.table("stays"), pd.read_parquet(peer_stays)))
 
 

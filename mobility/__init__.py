@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from .errors import MobilityError
 from .privacy import keep_private
+from .version import __version__
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -17,8 +18,7 @@ if TYPE_CHECKING:
 
     from .project import Project
 
-__version__ = "0.1.0"
-__all__ = ["MobilityError", "open"]
+__all__ = ["MobilityError", "__version__", "open"]
 
 keep_private()
 

@@ -35,7 +35,7 @@ class Config(Preparation):
     mlflow: MlflowSettings = MlflowSettings()
     study: StudySettings = StudySettings()
     report: ReportSettings = ReportSettings()
-    file: str | None = Field(None, exclude=True)
+    file: str | None = Field(default=None, exclude=True)
 
 
 def load_config(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
@@ -51,9 +51,7 @@ def load_config(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequ
         values.setdefault("name", Path(file).stem)
     values.setdefault("workspace", f"{base}/runs/{values.get('name')}")
     inputs = values.get("input")
-    values.setdefault(
-        "task", "destination" if isinstance(inputs, dict) and inputs.get("trips") else "next-location"
-    )
+    values.setdefault("task", "destination" if isinstance(inputs, dict) and inputs.get("trips") else "next-location")
     where = str(source) if file else "The config"
     model = _model(values["task"], values.get("model", {}), where)
     return _validated(Config, {**values, "model": model, "file": file}, where)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,8 @@ from pydantic_core import to_jsonable_python
 
 from . import storage
 from .errors import MobilityError
+
+_FULL_BYTES = 1 << 20
 
 
 def machine_cache() -> Path:
@@ -78,5 +81,12 @@ class Workspace:
             ) from None
         try:
             yield
+        except Exception as error:
+            # Each engine reports a full disk in its own way.
+            if shutil.disk_usage(self.root).free < _FULL_BYTES and not isinstance(error, MobilityError):
+                raise MobilityError(
+                    f"The disk that holds {self.root} is full. Free some space and run the same command again."
+                ) from error
+            raise
         finally:
             self._lock.release()

@@ -35,7 +35,7 @@ def side_by_side(
         cpus, failures = settings.cpus_per_worker or 1, []
         use_gpu = ray.cluster_resources().get("GPU", 0) > 0 if settings.use_gpu is None else settings.use_gpu
         # max_calls=0 keeps GPU workers alive between trials too, with their imports and rows.
-        options = {
+        options: dict[str, Any] = {
             "num_cpus": cpus,
             "num_gpus": use_gpu / per_gpu,
             "max_retries": settings.max_failures,

@@ -14,9 +14,7 @@ from .job import Epoch
 
 def weights_of(network: nn.Module) -> dict[str, Tensor]:
     """A copy on the CPU that safetensors accepts, tied weights included."""
-    return {
-        name: value.detach().to("cpu", copy=True).contiguous() for name, value in network.state_dict().items()
-    }
+    return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in network.state_dict().items()}
 
 
 @dataclass
@@ -35,9 +33,7 @@ class Progress:
         self.curves.append(record)
 
 
-def save_checkpoint(
-    folder: Path, network: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress
-) -> None:
+def save_checkpoint(folder: Path, network: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress) -> None:
     moments = optimizer.state_dict()["state"]
     save_file(weights_of(network), folder / "latest.safetensors")
     save_file(progress.best_weights, folder / "best.safetensors")
@@ -56,6 +52,4 @@ def load_checkpoint(folder: Path, network: nn.Module, optimizer: torch.optim.Opt
         moments[int(index)][name] = value.clone()
     optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
     curves, stale, slowdowns = json.loads((folder / "progress.json").read_text())
-    return Progress(
-        curves, stale, slowdowns, {k: v.clone() for k, v in load_file(folder / "best.safetensors").items()}
-    )
+    return Progress(curves, stale, slowdowns, {k: v.clone() for k, v in load_file(folder / "best.safetensors").items()})

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from .. import __version__
 from ..tables import Tables
+from ..version import __version__
 from ..workspace import fingerprint
 from .settings import ModelSettings
 
@@ -41,11 +41,7 @@ class Result:
 
 
 def _default_device() -> torch.device:
-    return (
-        torch.device("cuda", torch.cuda.current_device())
-        if torch.cuda.is_available()
-        else torch.device("cpu")
-    )
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
 
 
 @dataclass

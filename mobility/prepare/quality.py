@@ -17,7 +17,7 @@ _NO_FAULT = (DUPLICATE, EMPTY_ROW, FORGOTTEN, OUTSIDE_WINDOW)
 
 def record_quality(tables: Tables, counts: Sequence[tuple[str, str | None, int]]) -> None:
     """Store and show (source, reason, rows), where a reason of None means kept."""
-    account = []
+    account: list[tuple[str, str, str | None, int]] = []
     for source in dict.fromkeys(source for source, _, _ in counts):
         rows_by_reason = {reason: rows for name, reason, rows in counts if name == source}
         read, kept = sum(rows_by_reason.values()), rows_by_reason.pop(None, 0)

@@ -37,11 +37,11 @@ class StayRules(Settings):
 class SchemeRules(Settings):
     """The sizes of cells and blocks, for places and regions alike."""
 
-    h3_resolution: int = Field(9, ge=0, le=15)
+    h3_resolution: int = Field(default=9, ge=0, le=15)
     cell_degrees: PositiveFloat = 0.002
     min_block_m2: NonNegativeFloat = 10_000
     min_block_width_m: NonNegativeFloat = 40
-    max_block_m2: float = Field(3_500_000, ge=10_000)
+    max_block_m2: float = Field(default=3_500_000, ge=10_000)
 
 
 class PlaceRules(SchemeRules):
@@ -52,7 +52,7 @@ class PlaceRules(SchemeRules):
 class RegionRules(SchemeRules):
     # auto: polygons if zones are given, else stations if the files name them, else the paper's grid.
     method: Literal["auto", "grid", "h3", "blocks", "polygons", "stations"] = "auto"
-    count: int = Field(2000, ge=2, le=10_000)  # the busiest; models hold a number for every pair
+    count: int = Field(default=2000, ge=2, le=10_000)  # the busiest; models hold a number for every pair
     refit: bool = False  # choose them again, though earlier models can then not be compared
 
 
@@ -92,9 +92,7 @@ class Preparation(Settings):
     @model_validator(mode="after")
     def _has_the_inputs_it_needs(self) -> Self:
         if (self.task == "destination") != (self.input.trips is not None):
-            raise ValueError(
-                "task: destination reads input.trips; next-location reads input.fixes or input.visits"
-            )
+            raise ValueError("task: destination reads input.trips; next-location reads input.fixes or input.visits")
         for key, method in (("places", self.places.method), ("regions", self.regions.method)):
             needed = {"blocks": "roads", "polygons": "zones"}.get(method)
             if needed and getattr(self.input, needed) is None:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from .. import __version__
 from ..progress import say, step
 from ..sources.forgotten import Forgotten
 from ..tables import SCHEMAS, Stamp, Tables
+from ..version import __version__
 from ..workspace import Workspace, fingerprint
 from .settings import Preparation
 
@@ -70,9 +70,7 @@ class Run:
                     for reason, rows in sorted(counts.items(), key=lambda item: item[0] or "")
                     if rows or reason is None
                 ]
-                self._write(
-                    output, Stamp(digest, {**output.facts, "quality": quality, "written_with": makes})
-                )
+                self._write(output, Stamp(digest, {**output.facts, "quality": quality, "written_with": makes}))
         self.quality += map(tuple, self.tables.facts(makes[0])["quality"])
         return fingerprint(digest, self.tables.pinned(*makes).versions)
 

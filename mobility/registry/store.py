@@ -52,9 +52,7 @@ class Store:
             }
         )
         if workspace.is_remote and settings.uri is None:
-            raise MobilityError(
-                f"{workspace.location} cannot hold an SQLite store. Set mlflow.uri to a server."
-            )
+            raise MobilityError(f"{workspace.location} cannot hold an SQLite store. Set mlflow.uri to a server.")
         self.uri = settings.uri or f"sqlite:///{workspace.root / 'mlflow.db'}"
         self.registry_uri = settings.registry_uri or self.uri
         self.experiment = settings.experiment or name
@@ -81,9 +79,7 @@ class Store:
 
     def experiment_id(self) -> str:
         found = self.client.get_experiment_by_name(self.experiment)
-        return (
-            found.experiment_id if found else self.client.create_experiment(self.experiment, self._artifacts)
-        )
+        return found.experiment_id if found else self.client.create_experiment(self.experiment, self._artifacts)
 
     def has_run(self, run_id: str) -> bool:
         try:
@@ -93,18 +89,14 @@ class Store:
 
     def find_runs(self, tag: str, value: str) -> list[Run]:
         """`tag` and `value` are ours, never a user's text."""
-        return self.client.search_runs(
-            [self.experiment_id()], f"tags.`{tag}` = '{value}'", max_results=50_000
-        )
+        return self.client.search_runs([self.experiment_id()], f"tags.`{tag}` = '{value}'", max_results=50_000)
 
     @contextmanager
     def run(
         self, name: str, config: Mapping[str, Any], tags: Mapping[str, str], resume: str | None = None
     ) -> Iterator[str]:
         """Yields the id of a run that ends as FINISHED or FAILED."""
-        run_id = (
-            resume or self.client.create_run(self.experiment_id(), tags=dict(tags), run_name=name).info.run_id
-        )
+        run_id = resume or self.client.create_run(self.experiment_id(), tags=dict(tags), run_name=name).info.run_id
         status = "FAILED"
         try:
             if not resume:
@@ -122,15 +114,10 @@ class Store:
         now = int(time.time() * 1000)
         final = [(key.replace("models.", "test.", 1), value, 0) for key, value in _flat(metrics)]
         per_epoch = [
-            (key, value, int(epoch["epoch"]))
-            for epoch in curves
-            for key, value in epoch.items()
-            if key != "epoch"
+            (key, value, int(epoch["epoch"])) for epoch in curves for key, value in epoch.items() if key != "epoch"
         ]
         numbers = [row for row in final + per_epoch if isinstance(row[1], int | float)]
-        self.client.log_batch(
-            run_id, [Metric(_metric_name(key), value, now, step) for key, value, step in numbers]
-        )
+        self.client.log_batch(run_id, [Metric(_metric_name(key), value, now, step) for key, value, step in numbers])
         self.client.log_dict(run_id, metrics, "metrics.json")
 
     def register(self, run_id: str, folder: Path, tags: Mapping[str, str]) -> str:
@@ -187,9 +174,7 @@ class Store:
 
     def delete_artifact(self, run_id: str, path: str) -> None:
         if any(file.path == path for file in self.client.list_artifacts(run_id)):
-            get_artifact_repository(self.client.get_run(run_id).info.artifact_uri, self.uri).delete_artifacts(
-                path
-            )
+            get_artifact_repository(self.client.get_run(run_id).info.artifact_uri, self.uri).delete_artifacts(path)
 
     def folder_of(self, run_id: str, scratch: str) -> Path:
         """The trained model's own folder, as `register` was given it."""
@@ -206,7 +191,7 @@ class Store:
         try:
             return Path(
                 mlflow.artifacts.download_artifacts(
-                    self._source(uri), dst_path=into and str(into), tracking_uri=self.uri
+                    self._source(uri), dst_path=str(into) if into else None, tracking_uri=self.uri
                 )
             )
         except (MlflowException, OSError) as error:

@@ -5,10 +5,11 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import matplotlib
 import numpy as np
+from cycler import cycler
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -34,7 +35,7 @@ _STYLE: Any = {
     "svg.hashsalt": "mobility",
     "text.parse_math": False,  # labels are users' text
     "font.size": 9,
-    "axes.prop_cycle": matplotlib.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     **dict.fromkeys(("axes.spines.top", "axes.spines.right", "axes.spines.left", "legend.frameon"), False),
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
     "axes.edgecolor": GREY,
@@ -62,19 +63,14 @@ def _axes(x_label: str, y_label: str, wide: bool = False) -> Iterator[Axes]:
 
 def _svg(axes: Axes, series: Series, percent: bool) -> Markup:
     if percent:
-        axes.yaxis.set_major_formatter(
-            PercentFormatter(1, decimals=None if np.ptp(axes.get_ylim()) < 0.1 else 0)
-        )
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=None if np.ptp(axes.get_ylim()) < 0.1 else 0))
     elif axes.get_ylim()[1] >= 5000:
         axes.yaxis.set_major_formatter(EngFormatter(sep=""))
     if len(series) > 1:
-        axes.legend(
-            loc="lower left", bbox_to_anchor=(0, 1), ncols=len(series), borderaxespad=0.1, columnspacing=1.2
-        )
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(series), borderaxespad=0.1, columnspacing=1.2)
     text = io.StringIO()
-    axes.get_figure(root=True).savefig(
-        text, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-    )  # type: ignore[union-attr]
+    no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    cast(Figure, axes.figure).savefig(text, format="svg", transparent=True, metadata=no_metadata)
     svg = text.getvalue()
     # The page's own font and size apply, and matplotlib's style block would restyle the whole page.
     svg = re.sub(r"<style.*?</style>", "", svg[svg.index("<svg") :], count=1, flags=re.DOTALL)
@@ -93,9 +89,7 @@ def lines(
     """`x` is numbers or labels; `spread` puts error bars on a single series."""
     with _axes(x_label, y_label) as axes:
         for name, values in series.items():
-            axes.errorbar(
-                x, values, spread, label=name, marker="o" if len(x) <= 30 else None, markersize=3, capsize=3
-            )
+            axes.errorbar(x, values, spread, label=name, marker="o" if len(x) <= 30 else None, markersize=3, capsize=3)
         if not isinstance(x[0], str):
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
         if from_zero:

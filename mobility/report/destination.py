@@ -34,9 +34,7 @@ def content(subject: Subject) -> Content:
         f"""SELECT origin_id, destination_id, sum(trips) AS trips FROM flows WHERE origin_id != destination_id
             GROUP BY 1, 2 HAVING sum(trips) >= {subject.min_shared} ORDER BY 3 DESC, 1, 2 LIMIT {10 * _FLOW_LINES}"""
     ).to_pandas()
-    pairs = pairs[pairs["origin_id"].isin(regions.index) & pairs["destination_id"].isin(regions.index)][
-        :_FLOW_LINES
-    ]
+    pairs = pairs[pairs["origin_id"].isin(regions.index) & pairs["destination_id"].isin(regions.index)][:_FLOW_LINES]
     origins, destinations = (regions.loc[pairs[end]] for end in ("origin_id", "destination_id"))
     top = list(
         zip(
@@ -52,16 +50,12 @@ def content(subject: Subject) -> Content:
     page = Content(sections=[Section("The trips", trips)])
     located, view = regions.dropna(subset="lon"), None
     if len(located):
-        view = View(subject, *(located[column].to_numpy() for column in ("lon", "lat", "trips")), keep=0.98)
+        view = View(subject, located["lon"], located["lat"], located["trips"], keep=0.98)
         drawn = origins["lon"].notna().to_numpy() & destinations["lon"].notna().to_numpy()
-        ends = ((end["lon"][drawn], end["lat"][drawn]) for end in (origins, destinations))
-        lines = view.arcs(
-            *ends, 2 + 14 * (pairs["trips"] / pairs["trips"].max()).to_numpy()[drawn] ** 2, "flow"
-        )  # type: ignore[call-arg,arg-type]
-        picture = view.svg(
-            _layer(view, located, shades(located["trips"].to_numpy())), view.ground("ground"), lines
-        )
-        caption = f"The {drawn.sum():,} busiest pairs, bending to the right of travel. Deeper blue regions have more trips."
+        start, end = ((side["lon"][drawn], side["lat"][drawn]) for side in (origins, destinations))
+        lines = view.arcs(start, end, 2 + 14 * (pairs["trips"] / pairs["trips"].max()).to_numpy()[drawn] ** 2, "flow")
+        picture = view.svg(_layer(view, located, shades(located["trips"].to_numpy())), view.ground("ground"), lines)
+        caption = f"The {drawn.sum():,} busiest pairs, bending to the right of travel. Deeper blue has more trips."
         page.map = Figure("Observed flows", caption, picture, wide=True)
     if subject.training:
         figures = list(_precision(subject.training))
@@ -81,15 +75,14 @@ def _by_position(regions: pd.DataFrame) -> pd.Series:
 
 def _layer(view: View, regions: pd.DataFrame, fills: list[str], name: str = "") -> Markup:
     shapes = shapely.from_wkb(regions["geometry"])
-    return group(
-        "places", view.places(shapes, regions["lon"], regions["lat"], fills, regions["label"].tolist()), name
-    )
+    return group("places", view.places(shapes, regions["lon"], regions["lat"], fills, regions["label"].tolist()), name)
 
 
 def _rhythms(subject: Subject) -> Iterator[Figure]:
     departures = subject.tables.query("SELECT hour_of_week AS hour, sum(trips) AS n FROM flows GROUP BY 1")
     # Converting each quarter of an hour once is far cheaper than converting each trip.
-    quarters = "SELECT date_bin(INTERVAL '15 minutes', finished_at) AS at, count(*) AS n FROM trips WHERE finished_at IS NOT NULL GROUP BY 1"
+    quarters = """SELECT date_bin(INTERVAL '15 minutes', finished_at) AS at, count(*) AS n
+                  FROM trips WHERE finished_at IS NOT NULL GROUP BY 1"""
     arrivals = subject.tables.query(
         f"SELECT date_part('hour', {subject.local('at')}) AS hour, sum(n) AS n FROM ({quarters}) GROUP BY 1"
     )
@@ -121,10 +114,8 @@ def _precision(training: dict[str, Any]) -> Iterator[Figure]:
         ]
         for name, scores in models.items()
     ]
-    caption = "Pre@10 in percent. Over all trips, one that ends outside the regions is a miss. The error is the first guess's median."
-    yield Figure(
-        "Beyond the regions", caption, table=[["model", "between regions", "all trips", "error (km)"], *rows]
-    )
+    caption = "Pre@10 in percent, where a trip that leaves the regions is a miss; the first guess's median error."
+    yield Figure("Beyond the regions", caption, table=[["model", "between regions", "all trips", "error (km)"], *rows])
 
 
 def _explorer(subject: Subject, view: View, regions: pd.DataFrame, data: dict[str, Any]) -> Figure:
@@ -137,9 +128,7 @@ def _explorer(subject: Subject, view: View, regions: pd.DataFrame, data: dict[st
         data["destinations"].append(pairs.reshape(len(regions), -1, 2).tolist())
     data["centres"] = np.column_stack(view.xy(regions["lon"], regions["lat"])).round().astype(int).tolist()
     options = Markup("").join(Markup("<option>{}</option>").format(name) for name in _MOMENTS)
-    controls = Markup('<label class="control">Leaving on <select id="moment">{}</select></label>').format(
-        options
-    )
+    controls = Markup('<label class="control">Leaving on <select id="moment">{}</select></label>').format(options)
     picture = view.svg(
         _layer(view, regions, ["#dfe5ec"] * len(regions), "origins"),
         reuse("ground"),
@@ -154,9 +143,7 @@ def _explorer(subject: Subject, view: View, regions: pd.DataFrame, data: dict[st
     )
 
 
-def _functions(
-    subject: Subject, view: View | None, regions: pd.DataFrame, data: dict[str, Any]
-) -> Iterator[Figure]:
+def _functions(subject: Subject, view: View | None, regions: pd.DataFrame, data: dict[str, Any]) -> Iterator[Figure]:
     functions = subject.tables.read("functions").to_pandas().sort_values(["function", "rank"])
     # A category that weighs next to nothing in a function is no part of what it means.
     heaviest = functions.groupby(["model", "function"])["weight"].transform("max")
@@ -188,7 +175,8 @@ def _functions(
                 "leaders": np.minimum(table.to_numpy(), len(charts.PALETTE)).tolist(),
             }
             control = Markup(
-                '<label class="control">Time slot <input type="range" id="slot-{0}" max="{1}" value="{2}"><output id="when-{0}"></output></label>'
+                '<label class="control">Time slot <input type="range" id="slot-{0}" max="{1}" value="{2}">'
+                '<output id="when-{0}"></output></label>'
             )
             picture = view.svg(
                 _layer(view, regions, [charts.GREY] * len(regions), f"functions-{model}"), reuse("ground")

@@ -20,9 +20,7 @@ _EXAMPLES, _EXAMPLE_VISITS = 3, 5
 
 
 def content(subject: Subject) -> Content:
-    page = Content(
-        sections=[Section("The fixes", list(fix_figures(subject)))] if subject.inputs.fixes else []
-    )
+    page = Content(sections=[Section("The fixes", list(fix_figures(subject)))] if subject.inputs.fixes else [])
     if not subject.tables.count("visits"):
         return page
     page.sections.append(Section("The visits", list(visit_figures(subject))))
@@ -35,26 +33,18 @@ def content(subject: Subject) -> Content:
     if len(shared):
         view = _view(subject, shared)
         shapes = shapely.from_wkb(shared["geometry"])
-        titles = [
-            f"{place.train_visits:,} visits by {place.train_users:,} people" for place in shared.itertuples()
-        ]
+        titles = [f"{place.train_visits:,} visits by {place.train_users:,} people" for place in shared.itertuples()]
 
         def layer(fills: list[str]) -> Markup:
             return group("places", view.places(shapes, shared["lon"], shared["lat"], fills, titles))
 
-        hidden = f" Places that fewer than {subject.min_shared} people visit are not drawn." * (
-            subject.min_shared > 1
-        )
-        caption = (
-            f"{len(shared):,} of {len(places):,} places; deeper blue has more visits in training.{hidden}"
-        )
+        hidden = f" Places that fewer than {subject.min_shared} people visit are not drawn." * (subject.min_shared > 1)
+        caption = f"{len(shared):,} of {len(places):,} places; deeper blue has more visits in training.{hidden}"
         visits = view.svg(layer(shades(shared["train_visits"].to_numpy())), view.ground("ground"))
         page.map = Figure("Where people stay", caption, visits, wide=True)
         largest = shared.groupby("community")["train_visits"].sum().nlargest(len(charts.PALETTE)).index
         fills = shared["community"].map(dict(zip(largest, charts.PALETTE, strict=False))).fillna(charts.GREY)
-        caption = (
-            f"Places that people move between, by Infomap. The {len(largest)} busiest have a colour.{hidden}"
-        )
+        caption = f"Places that people move between, by Infomap. The {len(largest)} busiest have a colour.{hidden}"
         coloured = Figure(
             "Places and their communities",
             caption,
@@ -70,31 +60,23 @@ def content(subject: Subject) -> Content:
 
 
 def _view(subject: Subject, places: pd.DataFrame) -> View:
-    return View(subject, *(places[column].to_numpy() for column in ("lon", "lat", "train_visits")), keep=0.94)
+    return View(subject, places["lon"], places["lat"], places["train_visits"], keep=0.94)
 
 
 def _community_figures(places: pd.DataFrame) -> Iterator[Figure]:
     sizes = places.groupby("community").size()
     chart = charts.histogram(sizes.to_numpy(), "places", "communities")
-    yield Figure(
-        "Community sizes", f"{len(sizes):,} communities; the largest has {sizes.max():,} places.", chart
-    )
+    yield Figure("Community sizes", f"{len(sizes):,} communities; the largest has {sizes.max():,} places.", chart)
     spans_km = []
     for _, members in places.dropna(subset="lon").groupby("community"):
         if len(members) > 1:
             lon, lat = members[["lon", "lat"]].to_numpy()[:: len(members) // 500 + 1].T
-            spans_km.append(
-                distance_m(lon, lat, lon[:, None], lat[:, None]).sum() / (len(lon) ** 2 - len(lon)) / 1000
-            )
+            spans_km.append(distance_m(lon, lat, lon[:, None], lat[:, None]).sum() / (len(lon) ** 2 - len(lon)) / 1000)
     if spans_km:
         cap = np.quantile(spans_km, 0.9) if len(spans_km) > 20 else np.inf
-        chart = charts.histogram(
-            np.minimum(spans_km, cap), "mean distance between its places (km)", "communities"
-        )
+        chart = charts.histogram(np.minimum(spans_km, cap), "mean distance between its places (km)", "communities")
         longest = " The widest tenth share the last bar." * (len(spans_km) > 20)
-        yield Figure(
-            "Distances within communities", f"The median is {np.median(spans_km):.1f} km.{longest}", chart
-        )
+        yield Figure("Distances within communities", f"The median is {np.median(spans_km):.1f} km.{longest}", chart)
 
 
 def _real_histories(subject: Subject) -> Iterator[tuple[str, pd.DataFrame, str | None]]:
@@ -108,9 +90,7 @@ def _real_histories(subject: Subject) -> Iterator[tuple[str, pd.DataFrame, str |
         yield user, history, visits["place_id"][target]
 
 
-def _invented_histories(
-    subject: Subject, shared: pd.DataFrame
-) -> Iterator[tuple[str, pd.DataFrame, str | None]]:
+def _invented_histories(subject: Subject, shared: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, str | None]]:
     """Days drawn at random from the shared places, so that no real person's day is shown."""
     random, weights = np.random.default_rng(0), shared["train_users"] / shared["train_users"].sum()
     times = pd.date_range("2024-01-08 08:00", periods=_EXAMPLE_VISITS + 1, freq="150min", tz=subject.timezone)
@@ -131,9 +111,7 @@ def _examples(subject: Subject, shared: pd.DataFrame) -> Iterator[Figure]:
     histories = _real_histories(subject) if subject.shows_people else _invented_histories(subject, shared)
     for title, history, truth in histories:
         ranked = model.predict(history, top=10)
-        ranked = ranked[
-            ranked["lon"].notna() & (ranked["place_id"].isin(shared.index) | subject.shows_people)
-        ][:3]
+        ranked = ranked[ranked["lon"].notna() & (ranked["place_id"].isin(shared.index) | subject.shows_people)][:3]
         recent = (
             history[-_EXAMPLE_VISITS:]
             .dropna(subset="lon")
@@ -147,15 +125,11 @@ def _examples(subject: Subject, shared: pd.DataFrame) -> Iterator[Figure]:
             recent[["lon", "lat"]].to_numpy().T,
             np.tile(recent[["lon", "lat"]].to_numpy()[-1:].T, len(ranked)),
         )
-        stops = recent.groupby("place_id").agg(
-            lon=("lon", "mean"), lat=("lat", "mean"), label=("step", ",".join)
-        )
+        stops = recent.groupby("place_id").agg(lon=("lon", "mean"), lat=("lat", "mean"), label=("step", ",".join))
         layers = [
             view.ground(""),
             view.arcs(tuple(path[:, :-1]), tuple(path[:, 1:]), 12, "walked"),
-            view.arcs(
-                tuple(here), (ranked["lon"], ranked["lat"]), 10 + 50 * ranked["probability"], "expected"
-            ),
+            view.arcs(tuple(here), (ranked["lon"], ranked["lat"]), 10 + 50 * ranked["probability"], "expected"),
             view.markers(stops["lon"], stops["lat"], stops["label"].tolist(), "stop"),
         ]
         letters = ["A", "B", "C"][: len(ranked)]

@@ -35,9 +35,7 @@ def verdict(subject: Subject) -> tuple[str, Figure] | None:
         sentence += f"; the best baseline, {best}, {figure(key, others[best])}%"
     rows = [[name, *(figure(key, value) for key, value in row.items())] for name, row in models.items()]
     caption = f"Percent, on {targets} ({shares(metrics)}). Split {metrics['split']}."
-    return f"{sentence}.", Figure(
-        "The model and its baselines", caption, table=[["model", *models[own]], *rows]
-    )
+    return f"{sentence}.", Figure("The model and its baselines", caption, table=[["model", *models[own]], *rows])
 
 
 def account(subject: Subject) -> Figure:
@@ -47,8 +45,7 @@ def account(subject: Subject) -> Figure:
     def add(total_label: str, total: int, parts: dict[str, int]) -> None:
         rows.append([total_label, f"{total:,}", ""])
         rows.extend(
-            [f"\N{EM SPACE}{label}", f"{count:,}", f"{count / max(total, 1):.1%}"]
-            for label, count in parts.items()
+            [f"\N{EM SPACE}{label}", f"{count:,}", f"{count / max(total, 1):.1%}"] for label, count in parts.items()
         )
 
     main = quality[quality["source"].isin(["fixes", "visits", "trips"])].sort_values("rows", ascending=False)
@@ -73,9 +70,7 @@ def curves(subject: Subject) -> Section:
         ("Change in TPRM's weights", "", ["w_reg_change", "w_poi_change"]),
     ):
         if series := {
-            column.removeprefix(prefix).replace("_", " "): epochs[column]
-            for column in columns
-            if column in epochs
+            column.removeprefix(prefix).replace("_", " "): epochs[column] for column in columns if column in epochs
         }:
             label = next(iter(series)) if len(series) == 1 else ""
             figures.append(
@@ -91,16 +86,15 @@ def curves(subject: Subject) -> Section:
 def studies(subject: Subject, folder: Path) -> dict[str, Any]:
     """The rows of each study that was run on the tables as they are now."""
     found = {path.parent.name: json.loads(path.read_text()) for path in sorted(folder.glob("*/study.json"))}
-    return {
-        name: study["rows"] for name, study in found.items() if study["tables"] == subject.tables.digest()
-    }
+    return {name: study["rows"] for name, study in found.items() if study["tables"] == subject.tables.digest()}
 
 
 def study_figures(task: str, rows: list[dict[str, Any]]) -> Iterator[Figure]:
     table = pd.DataFrame(rows)
     caption = (
         f"Test scores: mean ± standard deviation over {table['seeds'].max()} seeds. The lead over the first row has a "
-        f"bootstrap interval over {'people' if task == 'next-location' else 'origins'}; p is a Holm-corrected paired t-test."
+        f"bootstrap interval over {'people' if task == 'next-location' else 'origins'}; "
+        "p is a Holm-corrected paired t-test."
     )
     yield Figure("Results", caption, table=cells(task, table), wide=True)
     key = next(column for column in table if column.startswith("validation_"))

@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from .. import __version__
 from ..progress import say, step
 from ..tasks import PACKAGES
+from ..version import __version__
 from ..workspace import Workspace, fingerprint
 from . import overview
 from .parts import Section, Subject
@@ -23,9 +23,7 @@ def write_report(subject: Subject, workspace: Workspace) -> bool:
     """Returns whether the page had to be made anew."""
     studies = overview.studies(subject, workspace.studies)
     about = subject.name, subject.inputs, subject.settings, subject.tables.stamp("quality")
-    digest = fingerprint(
-        __version__, about, subject.tables.digest(), subject.training.get("run_id"), repr(studies)
-    )
+    digest = fingerprint(__version__, about, subject.tables.digest(), subject.training.get("run_id"), repr(studies))
     if workspace.report.exists() and digest.encode() in workspace.report.read_bytes()[:1000]:
         say(f"Report: up to date, at {workspace.report}")
         return False

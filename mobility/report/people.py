@@ -20,7 +20,7 @@ def _ask(subject: Subject, sql: str) -> pd.DataFrame:
     return subject.tables.query(sql).to_pandas()
 
 
-def _short(value: float, units: dict[float, str]) -> str:
+def _short(value: float, units: dict[int, str]) -> str:
     size = max(size for size in units if size <= value)
     return f"{value / size:g}{units[size]}"
 
@@ -34,9 +34,7 @@ def fix_figures(subject: Subject) -> Iterator[Figure]:
         counts = np.array(intervals[name])
         if counts.sum():
             labels = [*(_short(edge, units) for edge in edges), "more"]
-            chart = charts.bars(
-                labels, {"": counts / counts.sum()}, "up to", "share of consecutive fixes", True
-            )
+            chart = charts.bars(labels, {"": counts / counts.sum()}, "up to", "share of consecutive fixes", True)
             yield Figure(
                 title,
                 f"Half are within {labels[np.searchsorted(np.cumsum(counts), counts.sum() / 2)]}.",
@@ -47,9 +45,7 @@ def fix_figures(subject: Subject) -> Iterator[Figure]:
 def visit_figures(subject: Subject) -> Iterator[Figure]:
     spread = _ask(subject, f"SELECT places, count(*) AS users FROM ({_PLACES_PER_USER}) GROUP BY places")
     chart = charts.histogram(spread["places"].to_numpy(), "distinct places", "people", spread["users"])
-    yield Figure(
-        "Places per person", f"On average {np.average(spread['places'], weights=spread['users']):.0f}.", chart
-    )
+    yield Figure("Places per person", f"On average {np.average(spread['places'], weights=spread['users']):.0f}.", chart)
 
     ranks = _ask(
         subject,
@@ -108,25 +104,17 @@ def accuracy_figures(subject: Subject) -> Iterator[Figure]:
         return {label: accuracy(hits[hits["model"] == name], by, over) for name, label in names.items()}
 
     few = "Groups of fewer than five targets are left blank."
-    chart = charts.lines(
-        np.arange(24), per_model("hour", range(24)), "hour of arrival", "Acc@1", True, from_zero=True
-    )
+    chart = charts.lines(np.arange(24), per_model("hour", range(24)), "hour of arrival", "Acc@1", True, from_zero=True)
     yield Figure("Accuracy by hour", few, chart)
 
-    hits["period"] = np.array(list(_PERIODS))[
-        np.searchsorted(list(_PERIODS.values()), hits["hour"], "right") - 1
-    ]
+    hits["period"] = np.array(list(_PERIODS))[np.searchsorted(list(_PERIODS.values()), hits["hour"], "right") - 1]
     ours = hits[hits["model"] == own]
     series = {name: accuracy(ours[ours["activity"] == name], "period", _PERIODS) for name in ACTIVITIES}
-    yield Figure(
-        "Accuracy by activity and period of day", few, charts.bars(list(_PERIODS), series, "", "Acc@1", True)
-    )
+    yield Figure("Accuracy by activity and period of day", few, charts.bars(list(_PERIODS), series, "", "Acc@1", True))
 
     step = 5 * (int(hits["places"].quantile(0.95)) // 35 + 1)
     hits["band"] = np.minimum((hits["places"] - 1) // step, 7)
     bands = sorted(hits["band"].unique())
-    labels = [
-        f"{band * step + 1}+" if band == 7 else f"{band * step + 1}-{(band + 1) * step}" for band in bands
-    ]
+    labels = [f"{band * step + 1}+" if band == 7 else f"{band * step + 1}-{(band + 1) * step}" for band in bands]
     chart = charts.bars(labels, per_model("band", bands), "the person's distinct places", "Acc@1", True)
     yield Figure("Accuracy by number of places", few, chart)

@@ -62,9 +62,7 @@ def _last_row_end(text: bytes) -> int:
     return (last if quotes % 2 else end) + 1
 
 
-def split_rows(
-    text: bytes, columns: dict[str, int], delimiter: str, named: int, width: int
-) -> Iterator[pa.Table]:
+def split_rows(text: bytes, columns: dict[str, int], delimiter: str, named: int, width: int) -> Iterator[pa.Table]:
     """Rows of `named` fields, or more if the extra ones are empty. Others are marked as malformed."""
     if not text or text.isspace():
         return
@@ -121,9 +119,7 @@ def _careful_rows(text: bytes, delimiter: str, named: int) -> Iterator[list[str]
 def _odd_rows(lines: Sequence[list[str]], columns: dict[str, int], named: int) -> pa.Table:
     whole = [len(fields) >= named and not "".join(fields[named:]).strip() for fields in lines]
     rows = {
-        ours: pa.array(
-            [fields[at] if ok else None for fields, ok in zip(lines, whole, strict=True)], pa.string()
-        )
+        ours: pa.array([fields[at] if ok else None for fields, ok in zip(lines, whole, strict=True)], pa.string())
         for ours, at in columns.items()
     }
     return pa.table({**rows, MALFORMED: [not ok for ok in whole]})

@@ -94,9 +94,7 @@ def _unpacked(file: File, formats: Collection[str], alone: bool) -> Iterator[Fil
         raise MobilityError(f"{file.uri} cannot be read: {error}.") from None
     system = fs.PyFileSystem(fs.FSSpecHandler(archive))
     sizes = {entry.filename: entry.file_size for entry in archive.zip.infolist()}
-    names = sorted(
-        name for name in sizes if _format(name) in (*formats, _ZIP) and not re.search(_HIDDEN, name)
-    )
+    names = sorted(name for name in sizes if _format(name) in (*formats, _ZIP) and not re.search(_HIDDEN, name))
     # A folder that all the members share says nothing about whose they are.
     shared = len(os.path.commonprefix(names).rpartition("/")[0])
     for name in names:
@@ -125,9 +123,7 @@ def _find(location: str, system: fs.FileSystem, path: str, formats: Collection[s
 
     commits = [entry.mtime_ns or 0 for name, entry in below.items() if name.startswith("_delta_log/")]
     if commits and not pattern and DELTA in formats:
-        return [
-            File(system, root, parts[-1], sum(entry.size for entry in below.values()), max(commits), DELTA)
-        ]
+        return [File(system, root, parts[-1], sum(entry.size for entry in below.values()), max(commits), DELTA)]
     if any("_delta_log/" in name for name in below if _matches(name.split("/"), pattern[:1])):
         # Its Parquet files include deleted rows.
         raise MobilityError(f"{shown} holds a Delta table. Name the table's own folder, with no pattern.")

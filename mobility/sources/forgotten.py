@@ -37,9 +37,7 @@ class Forgotten:
         if not self.digests:
             return rows
         digests = set(self.digests)
-        gone = [
-            user for user in rows["user_id"].unique().drop_null().to_pylist() if self._digest(user) in digests
-        ]
+        gone = [user for user in rows["user_id"].unique().drop_null().to_pylist() if self._digest(user) in digests]
         theirs = pc.is_in(rows["user_id"], pa.array(gone, pa.string()))
         changed = {
             "user_id": keep_where(pc.invert(theirs), rows["user_id"]),

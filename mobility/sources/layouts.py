@@ -96,9 +96,7 @@ def _trip_end(end: str, prefixes: str, zone_ids: str) -> dict[str, Column]:
         return " ".join(prefix + suffix for suffix in suffixes for prefix in prefixes.split())
 
     return {
-        f"{end}_lon": Column(
-            "number", spelled("longitude", "lon", "lng", "stationlongitude", "centroidlongitude")
-        ),
+        f"{end}_lon": Column("number", spelled("longitude", "lon", "lng", "stationlongitude", "centroidlongitude")),
         f"{end}_lat": Column("number", spelled("latitude", "lat", "stationlatitude", "centroidlatitude")),
         f"{end}_zone": Column("text", f"{zone_ids} {spelled('zone', 'zoneid', 'locationid', 'stationid')}"),
         f"{end}_name": Column("text", spelled("stationname", "station")),
@@ -148,9 +146,7 @@ ZONES = Layout(
     },
     [],
 )
-COLUMN_NAMES = {
-    name for layout in (FIXES, VISITS, VISIT_QUERIES, TRIPS, POIS, ROADS, ZONES) for name in layout.columns
-}
+COLUMN_NAMES = {name for layout in (FIXES, VISITS, VISIT_QUERIES, TRIPS, POIS, ROADS, ZONES) for name in layout.columns}
 
 
 def holds_visits(header: Sequence[str], mapped: Mapping[str, str]) -> bool:

@@ -57,7 +57,8 @@ def typed_rows(raw: Columns, layout: Layout, clock: Clock) -> pa.Table:
         known = pc.index_in(pc.utf8_lower(typed["split"]), pa.array(_PERIODS))
         typed["split"] = pa.array(_PERIODS.values()).take(known)
 
-    reasons, first = [], np.full(count, -1, np.int8)
+    reasons: list[str] = []
+    first = np.full(count, -1, np.int8)
     for reason, broken in _checks(raw, typed, layout, main_time):
         if broken.any():
             first[broken & (first < 0)] = len(reasons)

@@ -33,8 +33,7 @@ class InputSettings(Settings):
         unknown = sorted(set(columns) - COLUMN_NAMES)
         if unknown:
             raise ValueError(
-                f"it maps our names to yours, and {unknown[0]!r} is not one of ours: "
-                + ", ".join(sorted(COLUMN_NAMES))
+                f"it maps our names to yours, and {unknown[0]!r} is not one of ours: " + ", ".join(sorted(COLUMN_NAMES))
             )
         return columns
 

@@ -61,9 +61,7 @@ def list_shapes(location: str) -> list[File]:
 
 def _companions(file: File) -> list[fs.FileInfo]:
     suffixes = ("dbf", "shx", "prj", "cpg") if file.format == ".shp" else ()
-    found = file.system.get_file_info(
-        [f"{file.path[:-3]}{spelling}" for s in suffixes for spelling in (s, s.upper())]
-    )
+    found = file.system.get_file_info([f"{file.path[:-3]}{spelling}" for s in suffixes for spelling in (s, s.upper())])
     return [companion for companion in found if companion.is_file]
 
 
@@ -93,9 +91,7 @@ def read_features(file: File, osm_layer: str) -> Features:
             crs = geo.get("columns", {}).get(column, {}).get("crs")
         else:
             with local_copy(file) as path:
-                meta, table = pyogrio.read_arrow(
-                    path, layer=osm_layer if file.format in OSM_FORMATS else None
-                )
+                meta, table = pyogrio.read_arrow(path, layer=osm_layer if file.format in OSM_FORMATS else None)
             column, crs = meta["geometry_name"] or "wkb_geometry", meta["crs"]
         shapes = shapely.force_2d(shapely.from_wkb(table[column].to_pylist(), on_invalid="ignore"))
     except (DataSourceError, DataLayerError, pa.ArrowException, KeyError) as error:
@@ -116,9 +112,7 @@ def read_roads(files: list[File], settings: InputSettings) -> tuple[np.ndarray, 
     for file in files:
         features = read_features(file, "lines")
         classes = features.column(ROADS, "road_class", settings)
-        is_line = np.isin(shapely.get_type_id(features.shapes), (1, 5)) & (
-            shapely.length(features.shapes) > 0
-        )
+        is_line = np.isin(shapely.get_type_id(features.shapes), (1, 5)) & (shapely.length(features.shapes) > 0)
         drivable = is_line if classes is None else is_line & np.isin(as_text(classes).to_pylist(), DRIVABLE)
         lines.append(features.shapes[drivable])
         counts[None] += int(drivable.sum())

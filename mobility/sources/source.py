@@ -99,9 +99,7 @@ def list_source(location: str, layout: Layout) -> list[File]:
 
 def read_header(file: File, layout: Layout, settings: InputSettings) -> Sequence[str]:
     with _naming(file):
-        parts = (
-            geolife.parts([file]) if file.format == ".plt" else READERS[file.format](file, layout, settings)
-        )
+        parts = geolife.parts([file]) if file.format == ".plt" else READERS[file.format](file, layout, settings)
     if not parts:
         raise MobilityError(f"{file.uri} has no rows.")
     return parts[0].header
@@ -125,9 +123,7 @@ def open_source(files: list[File], layout: Layout, settings: InputSettings, time
     present = {comparable(name) for piece in tabular for name in piece.part.header}
     for ours, theirs in settings.columns.items():
         if tabular and ours in layout.columns and comparable(theirs) not in present:
-            raise MobilityError(
-                f"input.columns maps {ours} to {theirs!r}, but {files[0].uri} has no such column."
-            )
+            raise MobilityError(f"input.columns maps {ours} to {theirs!r}, but {files[0].uri} has no such column.")
     for piece in source.pieces:
         for raw in piece.raw():
             sample = {name: values[:: len(values) // _SAMPLE_ROWS + 1] for name, values in raw.items()}

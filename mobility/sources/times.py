@@ -56,15 +56,13 @@ def date_orders(values: pa.Array) -> set[DateOrder] | None:
         return None
     first, second = (to_numpy(as_numbers(dates.field(index))) for index in (0, 1))
     # A majority decides, so that one mistyped row is rejected and not obeyed.
-    lead = np.sum(first > 12) - np.sum(second > 12)
+    lead = int(np.sum(first > 12)) - int(np.sum(second > 12))
     return {"day-first", "month-first"} if lead == 0 else {"day-first" if lead > 0 else "month-first"}
 
 
 def ambiguous_dates(where: str, values: pa.Array, remedy: str) -> MobilityError:
     example = next(text for text in as_text(values).to_pylist() if text and re.match(_NUMERIC_DATE, text))
-    return MobilityError(
-        f"{where} has dates such as {example!r}, which could be day or month first. {remedy}"
-    )
+    return MobilityError(f"{where} has dates such as {example!r}, which could be day or month first. {remedy}")
 
 
 def as_instants(values: pa.Array, clock: Clock, repeated_hour: str = "earliest") -> pa.Array:

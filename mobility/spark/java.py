@@ -71,9 +71,7 @@ def install_from_conda_forge(package: str, prefix: Path) -> Path:
     async def install() -> None:
         import rattler
 
-        found = await rattler.solve(
-            ["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect()
-        )
+        found = await rattler.solve(["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect())
         await rattler.install(found, prefix, cache_dir=prefix.with_name("packages"), show_progress=False)
 
     prefix.mkdir(parents=True, exist_ok=True)
@@ -124,9 +122,7 @@ def _fetch(coordinates: str, path: Path, wanted: Mapping[str, str]) -> None:
         command = [str(java_home() / "bin" / "java"), *_network_options(Path(scratch))]
         command += ["-jar", str(ivy), "-settings", "ivy.xml", "-cache", "ivy"]
         command += ["-dependency", *coordinates.split(":"), "-confs", "master", "-notransitive"]
-        subprocess.run(
-            [*command, "-retrieve", "[artifact]-[revision].[ext]"], cwd=scratch, capture_output=True
-        )
+        subprocess.run([*command, "-retrieve", "[artifact]-[revision].[ext]"], cwd=scratch, capture_output=True)
         fetched = Path(scratch, path.name)
         if not fetched.exists() or hashlib.sha256(fetched.read_bytes()).hexdigest() != wanted[coordinates]:
             raise MobilityError(

@@ -111,12 +111,7 @@ def _join_running_jvm(settings: SparkSettings, on_s3: bool) -> SparkSession:
         "org/apache/sedona/spark/SedonaContext": JARS,
         **({"org/apache/hadoop/fs/s3a/S3AFileSystem": S3_JARS} if on_s3 else {}),
     }
-    absent = [
-        jar
-        for mark, wanted in marks.items()
-        if not loader.getResource(f"{mark}.class")
-        for jar in jars(wanted)
-    ]
+    absent = [jar for mark, wanted in marks.items() if not loader.getResource(f"{mark}.class") for jar in jars(wanted)]
     for jar in absent:
         loader.addURL(jvm.java.net.URL(jar.as_uri()))
     if absent:

@@ -7,8 +7,8 @@ from ..settings import Settings
 
 class StudySettings(Settings):
     # compare, ablate, sweep and robustness are built in. Any other name runs `models` and `variants` alone.
-    name: str = Field("compare", pattern=r"^\w[\w-]*$")
-    seeds: list[NonNegativeInt] = Field([0, 1, 2], min_length=1)
+    name: str = Field(default="compare", pattern=r"^\w[\w-]*$")
+    seeds: list[NonNegativeInt] = Field(default=[0, 1, 2], min_length=1)
     models: list[str] = Field(default_factory=list)
     # A label, and what it changes in the config's model; with `name`, in that model's defaults.
     variants: dict[str, dict[str, JsonValue]] = Field(default_factory=dict)

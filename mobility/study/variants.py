@@ -60,7 +60,10 @@ class Designer:
             "robustness": self._robustness,
         }
         variants = list(built_in.get(self.study.name, self._base)())
-        listed = {**{Path(name).name: {"name": name} for name in self.study.models}, **self.study.variants}
+        listed: dict[str, Changes] = {
+            **{Path(name).name: {"name": name} for name in self.study.models},
+            **self.study.variants,
+        }
         by_label = {variant.label: variant for variant in variants}
         by_label |= {label: Variant(label, self._changed(changes)) for label, changes in listed.items()}
         if len(by_label) < 2:
@@ -90,9 +93,7 @@ class Designer:
             without = type(self.base).model_fields.get("without")
             if without is None:
                 raise MobilityError(f"{self.base.name} has no built-in ablations; remvl, habit and flow do.")
-            ablations = {
-                f"w/o {group}": {"without": [group]} for group in get_args(get_args(without.annotation)[0])
-            }
+            ablations = {f"w/o {group}": {"without": [group]} for group in get_args(get_args(without.annotation)[0])}
         for label, changes in {"full": {}, **ablations}.items():
             yield Variant(label, self._changed(changes))
 

@@ -71,7 +71,5 @@ def test_osm_pbf_ways_are_assembled(shared_data):
 
 
 def test_beijing_is_the_same_as_osm_and_as_geojson(shared_data):
-    osm, geojson = (
-        roads(shared_data / "geolife" / f"beijing_roads_2012.{suffix}")[0] for suffix in ("osm", "geojson")
-    )
+    osm, geojson = (roads(shared_data / "geolife" / f"beijing_roads_2012.{suffix}")[0] for suffix in ("osm", "geojson"))
     assert shapely.length(osm).sum() == pytest.approx(shapely.length(geojson).sum(), rel=1e-4)

@@ -116,16 +116,12 @@ def test_a_delta_table_is_read_without_its_deleted_rows(tmp_path):
 
 
 def test_parquet_as_spark_writes_it_keeps_its_users_and_utc_times(tmp_path):
-    pq.write_to_dataset(
-        clean_table(), tmp_path, ["user_id"], use_deprecated_int96_timestamps=True, store_schema=False
-    )
+    pq.write_to_dataset(clean_table(), tmp_path, ["user_id"], use_deprecated_int96_timestamps=True, store_schema=False)
     assert read(tmp_path) == ROWS
 
 
 def test_geolife_tracks_are_in_gmt_and_named_by_their_folder(tmp_path):
-    preamble = (
-        "Geolife trajectory\r\nWGS 84\r\nAltitude is in Feet\r\nReserved 3\r\n0,2,255,x,0,0,2,8\r\n0\r\n"
-    )
+    preamble = "Geolife trajectory\r\nWGS 84\r\nAltitude is in Feet\r\nReserved 3\r\n0,2,255,x,0,0,2,8\r\n0\r\n"
     saved(tmp_path / "Data/007/Trajectory/1.plt", preamble + "47.37,8.54,0,9,45304.33,2024-01-13,08:00:00")
     saved(tmp_path / "Data/7/Trajectory/1.plt", preamble + "47.38,8.55,0,9,45304.39,2024-01-13,09:30:00\r\n")
     saved(tmp_path / "Data/7/labels.txt", "Start Time\tEnd Time\tTransportation Mode\n")
@@ -135,9 +131,7 @@ def test_geolife_tracks_are_in_gmt_and_named_by_their_folder(tmp_path):
 def test_the_user_is_the_file_name_only_where_that_is_safe(tmp_path):
     for user, rows in pd.read_csv(saved(tmp_path / "all.csv", CLEAN), dtype=str).groupby("user_id"):
         saved(tmp_path / "people" / f"{user}.csv", rows.drop(columns="user_id").to_csv(index=False))
-        saved(
-            tmp_path / "days" / f"2024-01-{user[-2:]}.csv", rows.drop(columns="user_id").to_csv(index=False)
-        )
+        saved(tmp_path / "days" / f"2024-01-{user[-2:]}.csv", rows.drop(columns="user_id").to_csv(index=False))
     assert read(tmp_path / "people") == ROWS
     assert read(tmp_path / "people/7.csv", user_from="file") == ROWS[1:]
     for doubtful in ("days", "people/7.csv"):
@@ -212,9 +206,7 @@ def test_archives_are_read_as_operators_publish_them(tmp_path):
 
 def test_a_gpx_track_is_in_utc_and_its_file_is_the_user(tmp_path):
     points = '<wpt lat="1" lon="1"/><trk><trkseg><trkpt lat="47.37" lon="8.54"><time>2024-01-13T08:00:00</time></trkpt>'
-    saved(
-        tmp_path / "007.gpx", f'<gpx xmlns="http://www.topografix.com/GPX/1/1">{points}</trkseg></trk></gpx>'
-    )
+    saved(tmp_path / "007.gpx", f'<gpx xmlns="http://www.topografix.com/GPX/1/1">{points}</trkseg></trk></gpx>')
     assert read(tmp_path) == ROWS[:1]
     saved(tmp_path / "walk.gpx", "<gpx>")
     with pytest.raises(MobilityError, match="user_from"):

@@ -54,7 +54,5 @@ def test_american_dates_agree_with_the_standard_library(moment):
     ("start", "end", "minutes"), [("01:50", "01:10", 20), ("01:50", "02:05", 15), ("00:50", "01:10", 20)]
 )
 def test_a_span_across_the_clocks_going_back_is_short_and_never_negative(start, end, minutes):
-    started, finished = as_span(
-        *(pa.array([f"2024-11-03 {time}"]) for time in (start, end)), Clock("America/New_York")
-    )
+    started, finished = as_span(*(pa.array([f"2024-11-03 {time}"]) for time in (start, end)), Clock("America/New_York"))
     assert finished[0].as_py() - started[0].as_py() == timedelta(minutes=minutes)

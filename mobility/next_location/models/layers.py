@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -100,7 +101,7 @@ class LastStepEncoder(nn.Module):
         step = torch.arange(x.shape[1], device=x.device)
         padding = (step >= length[:, None])[:, None, None]  # [batch, 1, 1, steps]
         hidden = step > step[:, None] if self.causal else padding
-        *earlier, final = self.layers
+        *earlier, final = cast(list[nn.TransformerEncoderLayer], self.layers)
         for layer in earlier:
             x = self._finish(layer, x, self._attend_all(layer.self_attn, x, hidden))
         last = last_step(x, length)
@@ -111,15 +112,11 @@ class LastStepEncoder(nn.Module):
 
     def _attend_all(self, attention: nn.MultiheadAttention, x: Tensor, hidden: Tensor) -> Tensor:
         projected = F.linear(x, attention.in_proj_weight, attention.in_proj_bias)
-        query, key, value = (
-            part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in projected.chunk(3, -1)
-        )
+        query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in projected.chunk(3, -1))
         weights = self._weights(query @ key.mT / math.sqrt(attention.head_dim), hidden)
         return (weights @ value).transpose(1, 2).flatten(2)
 
-    def _attend_last(
-        self, attention: nn.MultiheadAttention, last: Tensor, x: Tensor, hidden: Tensor
-    ) -> Tensor:
+    def _attend_last(self, attention: nn.MultiheadAttention, last: Tensor, x: Tensor, hidden: Tensor) -> Tensor:
         """With one query, the key and value matrices can be applied once a sample and not once a step."""
         to_query, to_key, to_value = attention.in_proj_weight.unflatten(0, (3, self.heads, -1))
         query_bias, _, value_bias = attention.in_proj_bias.unflatten(0, (3, self.heads, -1))

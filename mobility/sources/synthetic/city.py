@@ -57,9 +57,7 @@ class City:
 
     def block_centres(self) -> np.ndarray:
         corners = self.junctions()
-        return ((corners[1:, 1:] + corners[:-1, 1:] + corners[1:, :-1] + corners[:-1, :-1]) / 4).reshape(
-            -1, 2
-        )
+        return ((corners[1:, 1:] + corners[:-1, 1:] + corners[1:, :-1] + corners[:-1, :-1]) / 4).reshape(-1, 2)
 
     def pois(self, per_zone: int = 150) -> pd.DataFrame:
         random = np.random.default_rng([self.seed, 1])

@@ -25,8 +25,7 @@ def simulate_people(city: City, count: int = 60, days: int = 28) -> People:
     centres = city.block_centres()
     # The blocks of each zone. People stay near a block's centre, away from the streets.
     blocks = {
-        kind: centres[np.hypot(*(centres - [zone.x_m, zone.y_m]).T) <= zone.radius_m]
-        for kind, zone in ZONES.items()
+        kind: centres[np.hypot(*(centres - [zone.x_m, zone.y_m]).T) <= zone.radius_m] for kind, zone in ZONES.items()
     }
     fixes, stays = [], []
     for person in range(count):
@@ -35,9 +34,7 @@ def simulate_people(city: City, count: int = 60, days: int = 28) -> People:
         user_id = f"synthetic-{person:03d}"
         lon, lat = to_lon_lat(places)
         spans = {"started_at": _instants(times[:, 0]), "finished_at": _instants(times[:, 1])}
-        stays.append(
-            pd.DataFrame({"user_id": user_id, **spans, "lon": lon, "lat": lat, "activity": activities})
-        )
+        stays.append(pd.DataFrame({"user_id": user_id, **spans, "lon": lon, "lat": lat, "activity": activities}))
         fixes.append(pd.DataFrame({"user_id": user_id, **_record(times, places, days, random)}))
     return People(pd.concat(fixes, ignore_index=True), pd.concat(stays, ignore_index=True))
 
@@ -74,11 +71,7 @@ def _plan(blocks: dict[str, np.ndarray], days: int, random: np.random.Generator)
                 leave(day, 12, "shopping")
                 leave(day, 13.8, "work")
             evening = (
-                "park"
-                if day % 7 == park_day
-                else "nightlife"
-                if day % 7 == 4 and random.random() < goes_out
-                else None
+                "park" if day % 7 == park_day else "nightlife" if day % 7 == 4 and random.random() < goes_out else None
             )
             if evening:
                 leave(day, rises_h + 9.5, evening)
@@ -97,20 +90,14 @@ def _stays(plan: Plan, days: int) -> tuple[np.ndarray, np.ndarray, list[str]]:
     return np.column_stack([departures + travel_s, [*departures[1:], days * DAY_S]]), places, list(activities)
 
 
-def _record(
-    times: np.ndarray, places: np.ndarray, days: int, random: np.random.Generator
-) -> dict[str, object]:
+def _record(times: np.ndarray, places: np.ndarray, days: int, random: np.random.Generator) -> dict[str, object]:
     seconds = np.arange(0, days * DAY_S, _FIX_EVERY_S) + random.uniform(
         0, _FIX_EVERY_S / 2, days * DAY_S // _FIX_EVERY_S
     )
     # Phones miss single fixes, and sleep through the small hours of some nights.
-    asleep = (random.random(days) < 0.4)[(seconds // DAY_S).astype(int)] & (
-        np.abs(seconds % DAY_S / HOUR_S - 3) < 2
-    )
+    asleep = (random.random(days) < 0.4)[(seconds // DAY_S).astype(int)] & (np.abs(seconds % DAY_S / HOUR_S - 3) < 2)
     seconds = seconds[~asleep & (random.random(len(seconds)) > 0.1)]
-    metres = np.column_stack(
-        [np.interp(seconds, times.ravel(), places[:, axis].repeat(2)) for axis in (0, 1)]
-    )
+    metres = np.column_stack([np.interp(seconds, times.ravel(), places[:, axis].repeat(2)) for axis in (0, 1)])
     accuracy_m = np.where(random.random(len(seconds)) < 0.01, 1500, _NOISE_M)  # from a cell tower
     metres += random.normal(size=metres.shape) * accuracy_m[:, None]
     metres[random.random(len(seconds)) < 0.001] += 600_000
