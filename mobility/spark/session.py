@@ -132,8 +132,10 @@ def _end_jvm() -> None:
 
 def with_sedona(spark: SparkSession) -> SparkSession:
     """Register Sedona's functions and joins. That takes seconds, so only stages that need them ask."""
-    if not spark.catalog.functionExists("ST_Polygonize"):
+    # Asking the catalog would leave a spark-warehouse folder in the current one.
+    if spark.conf.get("mobility.sedona", None) is None:
         from sedona.spark import SedonaContext
 
         SedonaContext.create(spark)
+        spark.conf.set("mobility.sedona", "registered")
     return spark

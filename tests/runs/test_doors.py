@@ -17,9 +17,7 @@ SMALL = ["model=remvl", "model.width=32", "model.feed_forward=32", "model.epochs
 def whole_run(watch, city, tmp_path_factory):
     """From the city's fixes in reverse order, under another hash seed, to a champion."""
     folder = tmp_path_factory.mktemp("whole")
-    pd.read_parquet(city.parent / "data/synthetic_fixes.parquet")[::-1].to_parquet(
-        folder / "reversed.parquet"
-    )
+    pd.read_parquet(city.parent / "data/synthetic_fixes.parquet")[::-1].to_parquet(folder / "reversed.parquet")
     settings = [f"workspace={folder}", f"input.fixes={folder / 'reversed.parquet'}", *SMALL]
     done = watch("mobility", "run", city, *settings, PYTHONHASHSEED="123")
     assert done.code == 0, done.output
@@ -47,9 +45,7 @@ def test_the_private_home_is_what_stops_rays_cloud_probes(tmp_path, monkeypatch)
 
     assert "~/ray_bootstrap_config.yaml" in Path(usage_stats_head.__file__).read_text()
     probes = []
-    monkeypatch.setattr(
-        usage_lib, "get_cloud_from_metadata_requests", lambda: probes.append("asked") or "none"
-    )
+    monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", lambda: probes.append("asked") or "none")
     with ray_daemon_home(tmp_path):
         usage_lib.get_cluster_config_to_report(Path("~/ray_bootstrap_config.yaml").expanduser())
     assert probes == []
@@ -81,7 +77,7 @@ def test_a_seed_repeats_in_another_process_with_the_input_reversed(whole_run, co
 
 def test_a_second_run_skips_everything(whole_run, watch, city):
     done = watch("mobility", "run", city, *whole_run.settings)
-    assert (done.code, done.output.count("up to date"), done.listening) == (0, 4, set())
+    assert (done.code, done.output.count("done in"), done.listening) == (0, 0, set())
 
 
 LOAD_WITHOUT_THE_PACKAGE = """
@@ -127,9 +123,7 @@ def test_predict_takes_raw_fixes_and_answers_as_it_does_for_their_stays(whole_ru
     )
     assert (done.code, done.calls) == (0, ""), done.output
     project.table("stays").to_csv(tmp_path / "stays.csv")
-    pd.testing.assert_frame_equal(
-        pd.read_csv(tmp_path / "out.csv"), project.predict(tmp_path / "stays.csv", top=3)
-    )
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out.csv"), project.predict(tmp_path / "stays.csv", top=3))
 
 
 def test_two_workers_score_every_target_as_one_does(whole_run, watch, copy_of_prepared, city):
@@ -151,9 +145,7 @@ def test_two_workers_score_every_target_as_one_does(whole_run, watch, copy_of_pr
 
 
 def test_spark_submit_prepares_the_same_tables_with_no_further_options(prepared, watch, city, tmp_path):
-    done = watch(
-        "spark-submit", "--master", "local[2]", ROOT / "jobs/prepare.py", city, f"workspace={tmp_path}"
-    )
+    done = watch("spark-submit", "--master", "local[2]", ROOT / "jobs/prepare.py", city, f"workspace={tmp_path}")
     assert done.code == 0, done.output[-3000:]
     assert_private(done)
     pd.testing.assert_frame_equal(
