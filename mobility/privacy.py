@@ -38,7 +38,7 @@ def keep_private() -> None:
 @contextmanager
 def ray_daemon_home(folder: Path) -> Iterator[None]:
     """Start Ray inside this block: without ~/ray_bootstrap_config.yaml it asks cloud metadata addresses."""
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
     home = str(Path.home())
     os.environ["HOME"] = str(folder)

@@ -33,9 +33,10 @@ def spark(tmp_path_factory):
     conf = {
         "spark.sql.session.timeZone": "Pacific/Auckland",
         "spark.sql.shuffle.partitions": 2,
-        "spark.driver.extraJavaOptions": "-XX:+UseSerialGC -XX:TieredStopAtLevel=1",
     }
-    with spark_session(SparkSettings(conf=conf), tmp_path_factory.mktemp("spark") / "spark.log") as session:
+    with spark_session(
+        SparkSettings(conf=conf), tmp_path_factory.mktemp("spark") / "spark.log", is_short=True
+    ) as session:
         yield session
 
 
@@ -86,10 +87,7 @@ def copy_of_prepared(prepared, city, tmp_path_factory):
 def loopback_only():
     """The start of a command line that runs the rest with no network but loopback, where the system allows."""
     jars()
-    works = (
-        shutil.which("unshare")
-        and not subprocess.run([*_IN_NAMESPACE, "true"], capture_output=True).returncode
-    )
+    works = shutil.which("unshare") and not subprocess.run([*_IN_NAMESPACE, "true"], capture_output=True).returncode
     return _IN_NAMESPACE if works else []
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..errors import MobilityError
 from ..privacy import LOOPBACK_RAY, ray_daemon_home, set_defaults, without_credentials
 from ..progress import output_to
-from ..workspace import Workspace
+from ..workspace import Workspace, machine_cache
 from .settings import RaySettings
 
 _QUIET_AND_QUICK = {
@@ -30,16 +30,16 @@ def connected(settings: RaySettings, workspace: Workspace) -> Iterator[Path | No
     if ray.is_initialized():
         yield None
         return
+    had_auth_mode = "RAY_AUTH_MODE" in os.environ
     try:
         if address:
             try:
                 ray.init(address, logging_level=logging.WARNING, log_to_driver=False)
             except ConnectionError as error:
-                raise MobilityError(
-                    f"No Ray cluster answers at {without_credentials(address)}: {error}"
-                ) from error
+                raise MobilityError(f"No Ray cluster answers at {without_credentials(address)}: {error}") from error
         else:
-            with output_to(workspace.log), ray_daemon_home(workspace.cache / "ray-home"):
+            # One home for all projects: Ray keeps its access token there, and remembers it for the process.
+            with output_to(workspace.log), ray_daemon_home(machine_cache() / "ray-home"):
                 ray.init(
                     "local",
                     num_cpus=max(settings.workers * (settings.cpus_per_worker or 1), os.cpu_count() or 1),
@@ -51,6 +51,8 @@ def connected(settings: RaySettings, workspace: Workspace) -> Iterator[Path | No
         yield None if address else Path.home()
     finally:
         ray.shutdown()
+        if not had_auth_mode:  # Ray sets it, and a later cluster of the caller's would find no token
+            os.environ.pop("RAY_AUTH_MODE", None)
 
 
 def settle_worker(home: Path | None, threads: int) -> None:
@@ -60,3 +62,16 @@ def settle_worker(home: Path | None, threads: int) -> None:
     if home:
         os.environ["HOME"] = str(home)
     torch.set_num_threads(threads)
+
+
+@contextmanager
+def in_this_process(settings: RaySettings) -> Iterator[None]:
+    """Train with the threads that a worker would have, so that the result is the same."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(settings.threads(os.cpu_count() or 1))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -14,3 +14,7 @@ class RaySettings(Settings):
     use_gpu: bool | None = None  # None: if the cluster has one for each worker
     max_failures: NonNegativeInt = 2
     checkpoint_every: Duration = timedelta(minutes=1)
+
+    def threads(self, cpus: int) -> int:
+        """Steps are small, so threads on every core gain little, and stall whenever another process wants one."""
+        return self.cpus_per_worker or max(1, min(cpus // 2, 8))

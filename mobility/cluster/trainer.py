@@ -15,7 +15,7 @@ from ..errors import MobilityError
 from ..learning.job import Epoch, Job, Result, Worker
 from ..tasks import training_of
 from ..workspace import Workspace
-from .connection import connected, settle_worker
+from .connection import connected, in_this_process, settle_worker
 from .settings import RaySettings
 
 _RESULT = "result.json"
@@ -46,7 +46,8 @@ def train(
     out = workspace.cache / "trained"
     storage.remove(out)
     if settings.workers == 0:
-        return training_of(task).train(job, plan, Worker(on_epoch=on_epoch), out), out
+        with in_this_process(settings):
+            return training_of(task).train(job, plan, Worker(on_epoch=on_epoch), out), out
 
     with (
         connected(settings, workspace) as home,
@@ -60,20 +61,16 @@ def train(
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
         resources = ray.cluster_resources()
-        use_gpu = (
-            resources.get("GPU", 0) >= settings.workers if settings.use_gpu is None else settings.use_gpu
-        )
+        use_gpu = resources.get("GPU", 0) >= settings.workers if settings.use_gpu is None else settings.use_gpu
         largest_node = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
-        cpus = settings.cpus_per_worker or max(
-            1, int(min(largest_node, resources.get("CPU", 0) / settings.workers))
-        )
+        cpus = settings.cpus_per_worker or max(1, int(min(largest_node, resources.get("CPU", 0) / settings.workers)))
         if home and use_gpu and resources.get("GPU", 0) < settings.workers:
             raise MobilityError(f"ray.use_gpu needs {settings.workers} GPUs, and this machine has fewer.")
         # torch's usual meeting point listens on every interface, so local workers meet through a file.
         own_group = home is not None or settings.workers == 1
         meeting_file = Path(scratch) if own_group and settings.workers > 1 else None
         every_s = settings.checkpoint_every.total_seconds()
-        assignment = _Assignment(task, job, ray.put(plan), epochs, home, meeting_file, cpus, every_s)
+        assignment = _Assignment(task, job, ray.put(plan), epochs, home, meeting_file, settings.threads(cpus), every_s)
         trainer = DataParallelTrainer(
             _work,
             train_loop_config={"assignment": assignment},
@@ -144,15 +141,11 @@ def _work(config: dict[str, _Assignment]) -> None:
         resume_from = Path(cleanup.enter_context(last.as_directory())) if last else None
         if resume_from and (resume_from / _RESULT).exists():
             return
-        worker = Worker(
-            rank, count, device, assignment.epochs.put, keep, assignment.checkpoint_every_s, resume_from
-        )
+        worker = Worker(rank, count, device, assignment.epochs.put, keep, assignment.checkpoint_every_s, resume_from)
         out = Path(cleanup.enter_context(TemporaryDirectory()))
         outcome: object
         try:
-            outcome = asdict(
-                training_of(assignment.task).train(assignment.job, ray.get(assignment.plan), worker, out)
-            )
+            outcome = asdict(training_of(assignment.task).train(assignment.job, ray.get(assignment.plan), worker, out))
         except MobilityError as error:
             outcome = str(error)  # trying again would not help
         if rank == 0:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import MobilityError
 from ..workspace import Workspace
-from .connection import connected, settle_worker
+from .connection import connected, in_this_process, settle_worker
 from .settings import RaySettings
 
 
@@ -27,7 +27,8 @@ def side_by_side(
 ) -> Iterator[tuple[str, Any]]:
     """Yield each call's key and result as it ends. A call that fails does not stop the others."""
     if settings.workers == 0:
-        yield from ((key, function(*arguments)) for key, arguments in calls.items())
+        with in_this_process(settings):
+            yield from ((key, function(*arguments)) for key, arguments in calls.items())
         return
     with connected(settings, workspace) as home:
         import ray

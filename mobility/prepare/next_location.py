@@ -6,7 +6,7 @@ from ..sources.files import signature
 from ..sources.layouts import FIXES, VISITS
 from ..sources.pois import list_pois, read_pois
 from ..sources.rows import REASON
-from ..sources.source import Source, list_source, open_source
+from ..sources.source import Source, open_source
 from ..tables import SCHEMAS
 from .schemes import make_scheme
 from .settings import Preparation
@@ -24,8 +24,7 @@ def prepare_next_location(run: Run) -> None:
 
 def prepare_stays(run: Run) -> str:
     settings = run.settings
-    assert settings.input.fixes
-    files = list_source(settings.input.fixes, FIXES)
+    files = run.main_files(FIXES)
 
     def build() -> Output:
         source = open_source(files, FIXES, settings.input, settings.timezone).without(run.forgotten)
@@ -85,15 +84,12 @@ def _visits_method(source: Source, settings: Preparation) -> str:
 
 def _from_visits(run: Run) -> str:
     settings = run.settings
-    assert settings.input.visits
-    files = list_source(settings.input.visits, VISITS)
+    files = run.main_files(VISITS)
     source = open_source(files, VISITS, settings.input, settings.timezone).without(run.forgotten)
     given = {column for column in ("split", "is_target") if source.has(column)}
     for column in given:
         if part := source.file_without(column):
-            raise MobilityError(
-                f"{part.file.uri} has no {column} column, and the other files do. Give it to all."
-            )
+            raise MobilityError(f"{part.file.uri} has no {column} column, and the other files do. Give it to all.")
     scheme, facts = make_scheme(run, _visits_method(source, settings), settings.places)
 
     def build() -> Output:

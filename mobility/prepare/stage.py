@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -11,7 +12,10 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from ..progress import say, step
+from ..sources.files import File
 from ..sources.forgotten import Forgotten
+from ..sources.layouts import Layout
+from ..sources.source import list_source
 from ..tables import SCHEMAS, Stamp, Tables
 from ..version import __version__
 from ..workspace import Workspace, fingerprint
@@ -40,15 +44,23 @@ class Run:
         self.tables = Tables(workspace.tables)
         self.forgotten = Forgotten.of(workspace)
         self.quality: list[tuple[str, str | None, int]] = []
+        self.input_bytes = math.inf
         self._cleanup = cleanup
 
     @cached_property
     def spark(self) -> SparkSession:
         from ..spark.session import spark_session
 
-        return self._cleanup.enter_context(
-            spark_session(self.settings.spark, self.workspace.log, self.workspace.is_remote)
-        )
+        # Fixes never become rows in the JVM, so far more of them still make a short job.
+        is_short = self.input_bytes < (2e9 if self.settings.input.fixes else 5e7)
+        session = spark_session(self.settings.spark, self.workspace.log, self.workspace.is_remote, is_short)
+        return self._cleanup.enter_context(session)
+
+    def main_files(self, layout: Layout) -> list[File]:
+        """The fixes, visits or trips. Their size decides how a local JVM is started."""
+        files = list_source(getattr(self.settings.input, layout.name), layout)
+        self.input_bytes = sum(file.size for file in files)
+        return files
 
     def read(self, name: str) -> DataFrame:
         from ..spark.session import hadoop_path

@@ -19,11 +19,14 @@ _DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 _DELTA_CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
 
 
-def _local_conf(settings: SparkSettings) -> dict[str, object]:
+def _local_conf(settings: SparkSettings, is_short: bool = False) -> dict[str, object]:
     return {
         "spark.master": settings.master or "local[*]",
         "spark.driver.memory": settings.memory,
-        "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
+        # The optimising compiler costs a short job more time than it saves.
+        "spark.driver.extraJavaOptions": "-XX:+UseSerialGC -XX:TieredStopAtLevel=1"
+        if is_short
+        else "-XX:+UseParallelGC",
         "spark.driver.host": "127.0.0.1",
         "spark.ui.enabled": False,
         "spark.sql.shuffle.partitions": 2 * (os.cpu_count() or 1),
@@ -46,7 +49,9 @@ def hadoop_path(path: str) -> str:
 
 
 @contextmanager
-def spark_session(settings: SparkSettings, log: Path, on_s3: bool = False) -> Iterator[SparkSession]:
+def spark_session(
+    settings: SparkSettings, log: Path, on_s3: bool = False, is_short: bool = False
+) -> Iterator[SparkSession]:
     """An active session is reused and left running."""
     active = SparkSession.getActiveSession()
     if active is not None:
@@ -61,7 +66,7 @@ def spark_session(settings: SparkSettings, log: Path, on_s3: bool = False) -> It
     owns_jvm = SparkContext._gateway is None and "PYSPARK_GATEWAY_PORT" not in os.environ
     if on_s3:
         settings = settings.model_copy(update={"conf": {**_s3_conf(), **settings.conf}})
-    spark = _launch(settings, log, on_s3) if owns_jvm else _join_running_jvm(settings, on_s3)
+    spark = _launch(settings, log, on_s3, is_short) if owns_jvm else _join_running_jvm(settings, on_s3)
     try:
         yield spark
     finally:
@@ -80,13 +85,13 @@ def _build(conf: dict[str, object], settings: SparkSettings) -> SparkSession:
     return SparkSession.builder.config(map={**needed, **conf, **settings.conf}).getOrCreate()  # type: ignore[dict-item]
 
 
-def _launch(settings: SparkSettings, log: Path, on_s3: bool) -> SparkSession:
+def _launch(settings: SparkSettings, log: Path, on_s3: bool, is_short: bool) -> SparkSession:
     os.environ["JAVA_HOME"] = str(java_home())
     set_defaults({"PYSPARK_PYTHON": sys.executable})
     paths = [str(jar) for jar in jars(JARS | S3_JARS if on_s3 else JARS)]
     if (settings.master or "local").startswith("local"):
         set_defaults(LOOPBACK_SPARK)
-        conf = {**_local_conf(settings), "spark.driver.extraClassPath": os.pathsep.join(paths)}
+        conf = {**_local_conf(settings, is_short), "spark.driver.extraClassPath": os.pathsep.join(paths)}
     else:
         conf = {"spark.master": settings.master, "spark.jars": ",".join(paths)}
     with output_to(log):
