@@ -108,7 +108,7 @@ class BaselineSettings(WindowSettings):
     clip_norm: PositiveFloat | None = 1.0
     precision: Literal["auto", "fp32", "bf16"] = "fp32"  # at these widths, bf16 is no faster
     width: PositiveInt = 64
-    dropout: Share = 0.3
+    dropout: Share = 0.5
 
 
 class AttentionSettings(BaselineSettings):
@@ -128,6 +128,8 @@ class AttentionSettings(BaselineSettings):
 
 class RnnSettings(BaselineSettings):
     implementation = "models.rnn:Rnn"
+
+    dropout: Share = 0.3
 
 
 class SermSettings(BaselineSettings):
@@ -154,7 +156,7 @@ class MhsaSettings(AttentionSettings):
     window: Duration = timedelta(days=7)
     width: PositiveInt = 32
     heads: PositiveInt = 8
-    dropout: Share = 0.2
+    dropout: Share = 0.4
     encoder_dropout: Share = 0.1
 
 
@@ -166,6 +168,7 @@ class GetnextSettings(AttentionSettings):
     width: int = Field(128, ge=4)  # of a user and of a place; a time and a category have a quarter of it
     heads: PositiveInt = 2
     feed_forward: PositiveInt = 1024
+    dropout: Share = 0.3
 
     def encoder_width(self) -> int:
         return 2 * self.width + 2 * (self.width // 4)

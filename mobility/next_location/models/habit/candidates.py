@@ -113,7 +113,7 @@ def choose(
         for column in range(own + shared_places):
             slot = column
             if column >= own:
-                slot = own + np.argmax(pull[own:]) if slots > own else 0
+                slot = own + int(np.argmax(pull[own:])) if slots > own else 0
                 if slot < own or pull[slot] == 0:
                     break
                 pull[slot] = 0

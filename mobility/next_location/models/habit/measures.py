@@ -1,11 +1,14 @@
 """Distance and time as habit's kernels see them."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numba
 import numpy as np
 
 from ....clock import DAY_S, HOUR_S, weekday
 
-day_of_week = numba.njit(cache=True)(weekday)
+day_of_week: Callable[[Any], Any] = numba.njit(cache=True)(weekday)
 
 
 @numba.njit(cache=True, inline="always")
@@ -22,7 +25,7 @@ def nearness(metres: float) -> float:
 
 
 @numba.njit(cache=True)
-def period(local_s: int) -> int:
+def period(local_s: Any) -> Any:
     """Night, morning, afternoon and evening are 0 to 3 on weekdays, and 4 to 7 at weekends."""
     return local_s % DAY_S // (6 * HOUR_S) + 4 * (day_of_week(local_s) >= 5)
 

@@ -1,4 +1,4 @@
-"""A small MLP per candidate, one pooling step across candidates, and a softmax each for old and new places."""
+"""A small MLP per candidate, one pooling step across them, and a softmax each for old and new places."""
 
 import torch
 from torch import Tensor, nn
