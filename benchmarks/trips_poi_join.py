@@ -1,6 +1,8 @@
 """Compares the lattice POI join with a plain Sedona join of every trip end, on a prepared project.
 
-python benchmarks/trips_poi_join.py conf/nyc.yaml [key=value ...]
+python benchmarks/trips_poi_join.py conf/nyc.yaml UNTIL [key=value ...]
+
+Both join the training trips that begin before the date UNTIL.
 """
 
 import json
@@ -15,23 +17,21 @@ from mobility.prepare.pois import nearby_pois
 from mobility.prepare.regions import as_mixtures, pois_of_regions, training_ends
 from mobility.sources.pois import list_pois, read_pois
 from mobility.spark.session import spark_session, with_sedona
+from mobility.splits import TRAIN
 
 
-def main(config: str, *overrides: str) -> None:
+def main(config: str, until: str, *overrides: str) -> None:
     project = mobility.open(config, *overrides)
     settings = project.config
     pois, _ = read_pois(list_pois(settings.input.pois), settings.input, settings.timezone)
     scheme = PlaceScheme(**project.tables.facts("flows")["places"])
     with spark_session(settings.spark, project.workspace.log) as spark:
         trips, regions = (
-            with_sedona(spark).read.format("delta").load(project.tables.path(name))
-            for name in ("trips", "regions")
+            with_sedona(spark).read.format("delta").load(project.tables.path(name)) for name in ("trips", "regions")
         )
 
         def plain(trips):
-            ends = training_ends(trips, "lon", "lat").join(
-                regions.select("region_id").hint("broadcast"), "region_id"
-            )
+            ends = training_ends(trips, "lon", "lat").join(regions.select("region_id").hint("broadcast"), "region_id")
             return as_mixtures(
                 nearby_pois(ends, pois, settings.pois.radius_m, ["region_id"], ["departures", "arrivals"]),
                 regions,
@@ -40,6 +40,7 @@ def main(config: str, *overrides: str) -> None:
         def lattice(trips):
             return pois_of_regions(trips, regions, pois, scheme, settings.pois)
 
+        trips = trips.where((trips["split"] == TRAIN) & (trips["started_at"] < until))
         figures, shares = {"trips": trips.count()}, []
         for join in (lattice, plain):
             join(trips.limit(20_000)).toArrow()  # neither pays for warming the JVM
@@ -54,4 +55,4 @@ def main(config: str, *overrides: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if len(sys.argv) > 1 else sys.exit(__doc__)
+    main(*sys.argv[1:]) if len(sys.argv) > 2 else sys.exit(__doc__)

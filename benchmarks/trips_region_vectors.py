@@ -24,9 +24,7 @@ def score(vectors: np.ndarray, labels: pd.DataFrame) -> dict[str, float]:
         for name, agreement in (("nmi", normalized_mutual_info_score), ("ari", adjusted_rand_score))
     }
     for name in ("crimes", "checkins"):
-        figures[f"{name}_r2"] = r2_score(
-            labels[name], cross_val_predict(Ridge(1), vectors, labels[name], cv=KFold(5))
-        )
+        figures[f"{name}_r2"] = r2_score(labels[name], cross_val_predict(Ridge(1), vectors, labels[name], cv=KFold(5)))
     return {name: round(float(value), 3) for name, value in figures.items()}
 
 

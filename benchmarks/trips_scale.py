@@ -37,9 +37,7 @@ def resample(config: str, count: str, folder: str) -> None:
     (Path(folder) / "resampled").mkdir(parents=True)
     for week, size in enumerate(np.diff(np.linspace(0, int(count), WEEKS + 1).astype(int))):
         rows = random.integers(len(source), size=size)
-        into_week_s = (
-            started_s[rows] - FIRST_MONDAY_S + random.normal(0, JITTER_S, size).astype(int)
-        ) % WEEK_S
+        into_week_s = (started_s[rows] - FIRST_MONDAY_S + random.normal(0, JITTER_S, size).astype(int)) % WEEK_S
         order = np.argsort(into_week_s)
         rows, start_s = rows[order], FIRST_MONDAY_S + week * WEEK_S + into_week_s[order]
         columns = {
@@ -49,9 +47,7 @@ def resample(config: str, count: str, folder: str) -> None:
         for name in (f"{end}_{axis}" for end in ("pickup", "dropoff") for axis in ("longitude", "latitude")):
             degrees = source[name].to_numpy()[rows]
             columns[name] = degrees + (degrees != 0) * random.normal(0, JITTER_M / METRES_PER_DEGREE, size)
-        pq.write_table(
-            pa.table(columns), Path(folder) / "resampled" / f"week-{week:02}.parquet", use_dictionary=False
-        )
+        pq.write_table(pa.table(columns), Path(folder) / "resampled" / f"week-{week:02}.parquet", use_dictionary=False)
 
 
 def measure(command: str, config: str, folder: str, *overrides: str) -> None:
@@ -66,9 +62,7 @@ def measure(command: str, config: str, folder: str, *overrides: str) -> None:
     )
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
-            peak = max(
-                peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
-            )
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
         time.sleep(0.5)
     if process.returncode:
         sys.exit(process.returncode)

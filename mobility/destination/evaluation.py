@@ -96,9 +96,7 @@ class Tally:
         metrics = {f"pre@{k}": share for k, share in zip(KS, between, strict=True)}
         metrics["log_loss"] = float(loss / counts[0])
         if errors.any():
-            metrics["median_error_m"] = float(
-                _ERROR_BIN_M * np.searchsorted(np.cumsum(errors), errors.sum() / 2)
-            )
+            metrics["median_error_m"] = float(_ERROR_BIN_M * np.searchsorted(np.cumsum(errors), errors.sum() / 2))
         return metrics | {f"all_trips_pre@{k}": share for k, share in zip(KS, every, strict=True)}
 
 

@@ -41,17 +41,14 @@ class Flows:
             # Rows are added up by hour and by origin; the last origin and destination are "other".
             row = np.arange(trips.shape[0])
             by_hour, by_origin = (
-                sparse.csr_array((np.ones(len(row)), (group, row)))
-                for group in (row % WEEK_HOURS, row // WEEK_HOURS)
+                sparse.csr_array((np.ones(len(row)), (group, row))) for group in (row % WEEK_HOURS, row // WEEK_HOURS)
             )
             inside = row < size * WEEK_HOURS
             totals[period] = Totals(
                 departures=worker.total((trips @ np.ones(size + 1)).reshape(-1, WEEK_HOURS)[:size]),
                 arrivals=worker.total((by_hour @ trips).toarray().T[:size]),
                 watched_hours=np.array(watched[period]),
-                sent=worker.total(
-                    (trips @ (np.arange(size + 1) < size).astype(float)).reshape(-1, WEEK_HOURS)[:size]
-                ),
+                sent=worker.total((trips @ (np.arange(size + 1) < size).astype(float)).reshape(-1, WEEK_HOURS)[:size]),
                 received=worker.total(((by_hour * inside) @ trips).toarray().T[:size]),
                 pairs=worker.total((by_origin @ trips).toarray()[:size, :size]),
             )

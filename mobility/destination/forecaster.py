@@ -47,9 +47,7 @@ class Lessons:
         held_out = np.asarray(pc.equal(rows["split"], VALIDATION))
         # Sampling by the clock picks the same trips on any number of workers.
         every = int(self.flows.totals[VALIDATION].sent.sum() // _WATCHED_TRIPS) + 1
-        watched = (
-            held_out & trips.between_regions(size) & (trips.started_s * 2654435761 // 2**16 % every == 0)
-        )
+        watched = held_out & trips.between_regions(size) & (trips.started_s * 2654435761 // 2**16 % every == 0)
         return History(trips[~held_out], size), trips[watched], History(trips, size)
 
 
@@ -95,9 +93,7 @@ class Forecaster(nn.Module, ABC):
         return torch.from_numpy(np.ascontiguousarray(values)).to(self.popularity.device)
 
     @torch.no_grad()
-    def forecasts(
-        self, trips: Trips, history: History
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    def forecasts(self, trips: Trips, history: History) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """In batches: some trips' indices, the row of each, and rows of log probabilities by region."""
         question = np.arange(len(trips)) if self.reads_history else trips.origin * WEEK_HOURS + trips.hour
         order = np.argsort(question, kind="stable")

@@ -40,17 +40,14 @@ class Functions:
         """The first three categories; without POIs, the slot in which it is strongest."""
         if len(regions.categories):
             return [", ".join(regions.categories[top[:3]]) for top in self.top]
-        return [
-            f"strongest {SLOT_NAMES[self.slots][slot]}" for slot in self.shares.sum(axis=0).argmax(axis=0)
-        ]
+        return [f"strongest {SLOT_NAMES[self.slots][slot]}" for slot in self.shares.sum(axis=0).argmax(axis=0)]
 
     def category_rows(self, model: str, regions: Regions) -> pa.Table:
         """The `functions` table. Without POIs a function has one row, with no category."""
         rows = []
         for function, (label, top) in enumerate(zip(self.labels(regions), self.top, strict=True)):
             ranked: list[tuple] = [
-                (rank + 1, regions.categories[at], float(self.weights[function, at]))
-                for rank, at in enumerate(top)
+                (rank + 1, regions.categories[at], float(self.weights[function, at])) for rank, at in enumerate(top)
             ]
             rows += [(model, function, label, *entry) for entry in ranked or [(None, None, None)]]
         types = {

@@ -102,32 +102,25 @@ class Predictor:
             trips = Trips(np.arange(size), np.ones(size, bool), np.full(size, size), hour, starts_s, starts_s)
             for origin, row, log_probabilities in self.model.forecasts(trips, History(trips[:0], size)):
                 expected = (
-                    np.exp(log_probabilities[row])
-                    * (self.rates[origin, hour[0]] * self.inside_share[origin])[:, None]
+                    np.exp(log_probabilities[row]) * (self.rates[origin, hour[0]] * self.inside_share[origin])[:, None]
                 )
                 at, to = np.nonzero(expected >= min_trips)
                 ids = {"origin_id": self.regions.ids[origin[at]], "destination_id": self.regions.ids[to]}
                 parts.append(
-                    pd.DataFrame(
-                        {"hour": pd.Timestamp(start_s, unit="s", tz="UTC"), **ids, "trips": expected[at, to]}
-                    )
+                    pd.DataFrame({"hour": pd.Timestamp(start_s, unit="s", tz="UTC"), **ids, "trips": expected[at, to]})
                 )
         return pd.concat(parts, ignore_index=True)
 
     def example(self) -> pd.DataFrame:
         origin = (
-            {"origin_zone": "synthetic"}
-            if self.scheme.method == "given"
-            else {"origin_lon": -30.0, "origin_lat": 38.0}
+            {"origin_zone": "synthetic"} if self.scheme.method == "given" else {"origin_lon": -30.0, "origin_lat": 38.0}
         )
         return pd.DataFrame([{"started_at": "2024-01-08T08:00:00Z", **origin}])
 
     def score_validation(self, rows: pa.Table) -> tuple[float, float]:
         trips = Trips.of(rows, self.regions, self.card.timezone)
         targets = trips[trips.between_regions(len(self.regions))]
-        return float(
-            self.model.true_log_probabilities(targets, History(trips, len(self.regions))).sum()
-        ), len(targets)
+        return float(self.model.true_log_probabilities(targets, History(trips, len(self.regions))).sum()), len(targets)
 
     def _placed(self, trips: pa.Table) -> pa.Table:
         """Add the place ids that `prepare` would, and a position for origins known only by their zone."""

@@ -38,9 +38,7 @@ def slot_average(train: Totals, held_out: Totals, slots: str) -> np.ndarray:
     departures, watched = (
         by_slot(counts, slots)[..., SLOT_OF_HOUR[slots]] for counts in (train.departures, train.watched_hours)
     )
-    every = (
-        _for_unwatched_hours((departures + prior) / np.maximum(watched, _FLOOR), watched) for prior in _PRIORS
-    )
+    every = (_for_unwatched_hours((departures + prior) / np.maximum(watched, _FLOOR), watched) for prior in _PRIORS)
     return min(every, key=lambda rates: wait_log_loss(rates, held_out))
 
 
@@ -52,9 +50,7 @@ def _rhythms(departures: np.ndarray, watched: np.ndarray, rank: int, seed: int) 
     loads, rhythms = random.uniform(0.5, 1, (len(counts), rank)), random.uniform(0.5, 1, (rank, WEEK_HOURS))
     for _ in range(_UPDATES):
         loads *= counts / (loads @ rhythms + _FLOOR) @ rhythms.T / (rhythms @ watched + _FLOOR)
-        rhythms *= (
-            loads.T @ (counts / (loads @ rhythms + _FLOOR)) / (np.outer(loads.sum(axis=0), watched) + _FLOOR)
-        )
+        rhythms *= loads.T @ (counts / (loads @ rhythms + _FLOOR)) / (np.outer(loads.sum(axis=0), watched) + _FLOOR)
     return loads @ rhythms + _FLOOR
 
 
@@ -74,14 +70,10 @@ def wait_log_loss(rates: np.ndarray, period: Totals) -> float:
     return float((expected - np.vdot(period.departures, np.log(rates))) / max(period.departures.sum(), 1))
 
 
-def median_wait_s(
-    rates: np.ndarray, origin: np.ndarray, hour: np.ndarray, into_hour_s: np.ndarray
-) -> np.ndarray:
+def median_wait_s(rates: np.ndarray, origin: np.ndarray, hour: np.ndarray, into_hour_s: np.ndarray) -> np.ndarray:
     """The time within which a trip leaves with probability one half, following the rate from hour to hour."""
     due = np.pad(np.cumsum(rates, axis=1, dtype=np.float64), ((0, 0), (1, 0)))
-    weeks, rest = np.divmod(
-        due[origin, hour] + rates[origin, hour] * into_hour_s / HOUR_S + np.log(2), due[origin, -1]
-    )
+    weeks, rest = np.divmod(due[origin, hour] + rates[origin, hour] * into_hour_s / HOUR_S + np.log(2), due[origin, -1])
     # Each region's week is scaled to 1 and laid after the last, so that one search serves all.
     ladder = (due[:, :-1] / due[:, -1:] + np.arange(len(due))[:, None]).ravel()
     then = np.searchsorted(ladder, origin + rest / due[origin, -1], side="right") - 1 - origin * WEEK_HOURS

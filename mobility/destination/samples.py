@@ -34,9 +34,7 @@ class Trips:
     def of(cls, rows: pa.Table, regions: Regions, timezone: str) -> "Trips":
         origin = regions.number(rows["origin_id"]).astype(np.int64)
         outside = origin == len(regions)
-        origin[outside] = regions.nearest(
-            *(to_numpy(rows[f"origin_{axis}"])[outside] for axis in ("lon", "lat"))
-        )
+        origin[outside] = regions.nearest(*(to_numpy(rows[f"origin_{axis}"])[outside] for axis in ("lon", "lat")))
         started_s = epoch_seconds(rows["started_at"])
         # Without an end, a trip is taken to last an hour, within which most are over.
         finished_s = epoch_seconds(rows["finished_at"].fill_null(0))

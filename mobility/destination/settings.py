@@ -9,7 +9,7 @@ from ..learning.settings import ModelSettings
 from ..settings import Share
 
 Slots = Literal["paper", "hour-of-week"]
-Evidence = Literal["position", "pois", "time", "distance", "direction", "recency"]
+Evidence = Literal["position", "pois", "time", "distance", "direction", "pairs", "recency"]
 
 
 class DestinationSettings(ModelSettings):

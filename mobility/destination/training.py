@@ -87,9 +87,7 @@ def _too_little(period: str, split: str) -> MobilityError:
     )
 
 
-def _score(
-    models: dict[str, Forecaster], rates: dict[str, np.ndarray], lessons: Lessons, out: Path
-) -> dict[str, Any]:
+def _score(models: dict[str, Forecaster], rates: dict[str, np.ndarray], lessons: Lessons, out: Path) -> dict[str, Any]:
     """Score every held-out trip of this worker, and write the test trips' `predictions`."""
     job, worker, regions = lessons.job, lessons.worker, lessons.regions
     tallies = {period: {name: Tally() for name in models} for period in (VALIDATION, TEST)}
@@ -118,9 +116,7 @@ def _score(
             for tally in waits.values():
                 tally.add(every[np.asarray(pc.equal(part["split"], TEST))], job.timezone)
 
-    scored = {
-        period: {name: tally.metrics(worker) for name, tally in of.items()} for period, of in tallies.items()
-    }
+    scored = {period: {name: tally.metrics(worker) for name, tally in of.items()} for period, of in tallies.items()}
     between_count, count = worker.total(tallies[TEST]["counts"].counts)
     test = lessons.flows.totals[TEST]
     return {
@@ -129,9 +125,7 @@ def _score(
         "validation": scored[VALIDATION],
         "test_trips": int(count),
         "shares": {"outside_regions": float(1 - between_count / count) if count else 0.0},
-        "departures": {
-            name: tally.metrics(test, worker) for name, tally in waits.items() if test.departures.any()
-        },
+        "departures": {name: tally.metrics(test, worker) for name, tally in waits.items() if test.departures.any()},
     }
 
 
@@ -139,9 +133,7 @@ def _describe_regions(model: Forecaster, lessons: Lessons, out: Path) -> dict[st
     """Write the tables of regional functions and region vectors, and give the functions' coherence."""
     settings, regions, train = model.settings, lessons.regions, lessons.flows.totals[TRAIN]
     found = {
-        OUR_FUNCTIONS: find_functions(
-            regions, train, settings.functions, settings.function_slots, lessons.job.seed
-        )
+        OUR_FUNCTIONS: find_functions(regions, train, settings.functions, settings.function_slots, lessons.job.seed)
     }
     if own := model.functions(settings.function_slots):
         found[settings.name] = Functions(*own, settings.function_slots)

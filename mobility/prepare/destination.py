@@ -14,7 +14,7 @@ from ..sources.layouts import TRIPS, comparable
 from ..sources.pois import list_pois, read_pois
 from ..sources.rows import REASON
 from ..sources.shapes import list_shapes, read_zones
-from ..sources.source import Source, list_source, open_source
+from ..sources.source import Source, open_source
 from ..tables import SCHEMAS
 from ..workspace import fingerprint
 from .quality import OUTSIDE_WINDOW
@@ -25,8 +25,7 @@ from .stage import Output, Run
 
 def prepare_destination(run: Run) -> None:
     settings, inputs = run.settings, run.settings.input
-    assert inputs.trips is not None
-    files = list_source(inputs.trips, TRIPS)
+    files = run.main_files(TRIPS)
     poi_files = list_pois(inputs.pois) if inputs.pois else []
     boundary_files = list_shapes(inputs.boundary) if inputs.boundary else []
     source = open_source(files, TRIPS, inputs, settings.timezone)
@@ -89,9 +88,7 @@ def _trips(run: Run, source: Source, scheme: PlaceScheme, method: str, cached: E
     settings, boundary = run.settings, None
     if settings.input.boundary:
         # Its polygons need no ids, so the zones' column names do not apply.
-        outlines = read_zones(
-            list_shapes(settings.input.boundary), settings.input.model_copy(update={"columns": {}})
-        )
+        outlines = read_zones(list_shapes(settings.input.boundary), settings.input.model_copy(update={"columns": {}}))
         boundary = shapely.union_all(shapely.from_wkb(outlines["geometry"]))
 
     from pyspark import StorageLevel
@@ -157,9 +154,7 @@ def _earlier_choice(run: Run, rules: str, validation_from: int | None) -> dict[s
     """How the stored regions were chosen, if by the same rules and on no trip that is now held out."""
     stamp = None if run.settings.regions.refit else run.tables.stamp("regions")
     choice = stamp.facts.get("region_choice") if stamp else None
-    return (
-        choice if choice and choice["rules"] == rules and choice["until"] < (validation_from or 0) else None
-    )
+    return choice if choice and choice["rules"] == rules and choice["until"] < (validation_from or 0) else None
 
 
 def _traffic(regions: pa.Table) -> int:

@@ -30,9 +30,7 @@ def nearby_pois(
     return pairs.groupBy(*keys, "category").agg(*(totals or [F.sum("poi_weight").alias("weight")]))
 
 
-def snap_to_lattice(
-    ends: DataFrame, spacing_m: float, keys: Sequence[str], counts: Sequence[str]
-) -> DataFrame:
+def snap_to_lattice(ends: DataFrame, spacing_m: float, keys: Sequence[str], counts: Sequence[str]) -> DataFrame:
     """One row per `keys` and lattice square, at its points' mean position, with their `counts` added up."""
     step = spacing_m / METRES_PER_DEGREE
     row = F.floor(F.col("lat") / step)

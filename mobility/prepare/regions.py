@@ -78,9 +78,7 @@ def _as_regions(places: pa.Table, scheme: PlaceScheme) -> pa.Table:
     """The `regions` table, ranked by training origins plus destinations, and then by id."""
     busy = pc.add(places["train_departures"], places["train_arrivals"])
     top = places.append_column("busy", busy).sort_by([("busy", "descending"), ("region_id", "ascending")])
-    columns: dict[str, object] = {name: top[name] for name in top.column_names} | {
-        "rank": np.arange(1, len(top) + 1)
-    }
+    columns: dict[str, object] = {name: top[name] for name in top.column_names} | {"rank": np.arange(1, len(top) + 1)}
     ids = np.array(top["region_id"].to_pylist(), object)
     if scheme.method == "given":
         lon, lat = np.asarray(top["lon"]), np.asarray(top["lat"])
@@ -105,12 +103,7 @@ def count_flows(trips: DataFrame, region_ids: list[str], trip_count: int) -> Dat
     pair = F.col("origin") * len(ids) + F.col("destination")
     key = (pair * WEEK_HOURS + F.col("hour_of_week")) * len(_PERIODS) + period
     tasks = max(spark.sparkContext.defaultParallelism, trip_count // _TASK_TRIPS)
-    flows = (
-        trips.select(key.alias("key"))
-        .repartition(tasks, "key")
-        .groupBy("key")
-        .agg(F.count("*").alias("trips"))
-    )
+    flows = trips.select(key.alias("key")).repartition(tasks, "key").groupBy("key").agg(F.count("*").alias("trips"))
     per_pair = WEEK_HOURS * len(_PERIODS)
     flows = flows.withColumns(
         {
@@ -137,13 +130,9 @@ def pois_of_regions(
 
     Ends known only by their zone count as spread evenly over it, and those known only by station are at it.
     """
-    ends = training_ends(trips, "lon", "lat").join(
-        F.broadcast(regions.select("region_id")), "region_id", "inner"
-    )
+    ends = training_ends(trips, "lon", "lat").join(F.broadcast(regions.select("region_id")), "region_id", "inner")
     lattice = snap_to_lattice(ends, rules.lattice_m, ["region_id"], _COUNTS)
-    stand_ins = F.broadcast(
-        trips.sparkSession.createDataFrame(_stand_ins(regions.toArrow(), scheme, rules.radius_m))
-    )
+    stand_ins = F.broadcast(trips.sparkSession.createDataFrame(_stand_ins(regions.toArrow(), scheme, rules.radius_m)))
     points = lattice.withColumn("unlocated", F.col("lon").isNull() | F.col("lat").isNull()).join(
         stand_ins, ["region_id", "unlocated"], "left"
     )

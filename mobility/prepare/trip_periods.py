@@ -49,9 +49,7 @@ def with_periods(
     return trips.withColumn("split", period), {"split": sentence, "watched_hours": watched}
 
 
-def watched_quarters(
-    starts_s: np.ndarray, counts: np.ndarray, timezone: str, cuts: list[float]
-) -> np.ndarray:
+def watched_quarters(starts_s: np.ndarray, counts: np.ndarray, timezone: str, cuts: list[float]) -> np.ndarray:
     """The start of every quarter of an hour that the data covers, given its trips per quarter.
 
     A quiet night is covered. A missing month is not, nor a day with only a stray date or two.

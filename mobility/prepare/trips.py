@@ -59,9 +59,9 @@ class Screen:
                     reason = pc.coalesce(reason, pc.if_else(broken, name, None))
             started_s = epoch_seconds(trips["started_at"].fill_null(0))
             made = {REASON: reason, "hour_of_week": hour_of_week(local_seconds(started_s, self.timezone))}
-            yield pa.table(
-                [made[n] if n in made else trips[n] for n in self.schema.names], self.schema.names
-            ).cast(self.schema)
+            yield pa.table([made[n] if n in made else trips[n] for n in self.schema.names], self.schema.names).cast(
+                self.schema
+            )
 
     def _checks(self, trips: pa.Table) -> Iterator[tuple[str, np.ndarray]]:
         ends = {end: (to_numpy(trips[f"{end}_lon"]), to_numpy(trips[f"{end}_lat"])) for end in ENDS}
@@ -82,9 +82,7 @@ class Screen:
             # Some operators round times, so a duration of zero says nothing about speed.
             yield "too fast", (duration_s > 0) & (length_m > duration_s * self.rules.max_speed_kmh / 3.6)
 
-    def _place_checks(
-        self, trips: pa.Table, end: str, unlocated: np.ndarray
-    ) -> Iterator[tuple[str, np.ndarray]]:
+    def _place_checks(self, trips: pa.Table, end: str, unlocated: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         zone = trips[f"{end}_zone"]
         if self.stations:
             yield "missing station", np.asarray(pc.coalesce(zone, trips[f"{end}_name"]).is_null())
@@ -107,9 +105,7 @@ def robust_extent(trips: DataFrame, min_extent_km: float) -> dict[str, float] | 
     """
     cell = [F.floor(F.col(f"origin_{axis}") / _EXTENT_CELL_DEGREES).alias(axis) for axis in ("lon", "lat")]
     cells = trips.where(F.col(REASON).isNull()).select(*cell).dropna().groupBy("lon", "lat").count()
-    busiest_first = cells.toArrow().sort_by(
-        [("count", "descending"), ("lon", "ascending"), ("lat", "ascending")]
-    )
+    busiest_first = cells.toArrow().sort_by([("count", "descending"), ("lon", "ascending"), ("lat", "ascending")])
     if not len(busiest_first):
         return None
     lon, lat = ((np.asarray(busiest_first[axis]) + 0.5) * _EXTENT_CELL_DEGREES for axis in ("lon", "lat"))
@@ -128,9 +124,7 @@ def flag_outside(trips: DataFrame, extent: dict[str, Any]) -> DataFrame:
         north = F.col(f"{end}_lat") - extent["lat"]
         return east * east + north * north > (extent["radius_m"] / METRES_PER_DEGREE) ** 2
 
-    return trips.withColumn(
-        REASON, F.coalesce(REASON, F.when(beyond("origin") | beyond("destination"), OUTSIDE))
-    )
+    return trips.withColumn(REASON, F.coalesce(REASON, F.when(beyond("origin") | beyond("destination"), OUTSIDE)))
 
 
 def with_places(trips: DataFrame, scheme: PlaceScheme) -> DataFrame:

@@ -34,9 +34,7 @@ def list_pois(location: str) -> list[File]:
     return find_files(location, list(dict.fromkeys([*READERS, *FORMATS])))
 
 
-def read_pois(
-    files: list[File], settings: InputSettings, timezone: str
-) -> tuple[pa.Table, dict[str | None, int]]:
+def read_pois(files: list[File], settings: InputSettings, timezone: str) -> tuple[pa.Table, dict[str | None, int]]:
     """`lon, lat, category, weight` of the usable POIs, and how many were kept (None) or rejected, by reason.
 
     Every weight is 1 unless the files have a `poi_weight` column.
@@ -55,9 +53,7 @@ def read_pois(
             kept.append(pa.table({**columns, "weight": weight}).filter(reason.is_null()))
     if not counts[None]:
         reasons = "".join(f"; {rows:,} {reason}" for reason, rows in counts.items() if reason)
-        raise MobilityError(
-            f"{files[0].uri} has no usable POIs{reasons}. Check input.columns, or remove input.pois."
-        )
+        raise MobilityError(f"{files[0].uri} has no usable POIs{reasons}. Check input.columns, or remove input.pois.")
     return pa.concat_tables(kept), dict(counts)
 
 
@@ -76,9 +72,7 @@ def _rows_of(file: File, settings: InputSettings, timezone: str) -> Iterator[tup
         if is_osm:
             categories = pa.array(map(_osm_category, features.attributes.to_pylist()), pa.string())
             yield (
-                typed_rows({**raw, "poi_category": categories}, POIS, Clock("UTC")).filter(
-                    categories.is_valid()
-                ),
+                typed_rows({**raw, "poi_category": categories}, POIS, Clock("UTC")).filter(categories.is_valid()),
                 False,
             )
             continue

@@ -27,9 +27,7 @@ def test_every_model_learns_the_planted_flows(trained, name):
 
 def test_a_random_guess_scores_exactly_chance(trained):
     scores = trained("random").metrics["models"]["random"]
-    assert [scores["pre@1"], scores["pre@50"], scores["log_loss"]] == pytest.approx(
-        [1 / 250, 50 / 250, math.log(250)]
-    )
+    assert [scores["pre@1"], scores["pre@50"], scores["log_loss"]] == pytest.approx([1 / 250, 50 / 250, math.log(250)])
 
 
 def test_flow_beats_counts_and_needs_the_time_to_do_so(trained):
@@ -50,16 +48,11 @@ def test_every_test_trip_is_scored_and_one_that_ends_elsewhere_is_a_miss(taxis, 
     elsewhere = ~rows["destination_id"].isin(regions)
     assert len(rows) == len(test) and elsewhere.any()
     assert rows["rank"].isna().equals(elsewhere)
-    assert (
-        run.metrics["test_samples"]
-        == (test["origin_id"].isin(regions) & test["destination_id"].isin(regions)).sum()
-    )
+    assert run.metrics["test_samples"] == (test["origin_id"].isin(regions) & test["destination_id"].isin(regions)).sum()
     scores = run.metrics["models"]["flow"]
     assert scores["all_trips_pre@10"] == pytest.approx((rows["rank"] <= 10).mean())
     assert scores["pre@10"] == pytest.approx((rows.query("between_regions")["rank"] <= 10).mean())
-    assert scores["median_error_m"] == pytest.approx(
-        rows.query("between_regions")["error_m"].median(), abs=10
-    )
+    assert scores["median_error_m"] == pytest.approx(rows.query("between_regions")["error_m"].median(), abs=10)
 
 
 def test_the_score_does_not_depend_on_batches_or_parts(taxis, trained, train_on, monkeypatch):
@@ -90,15 +83,11 @@ def test_two_workers_count_every_trip_once_and_learn_as_well_as_one(taxis, train
     command = [sys.executable, "-c", _WORKER, taxis.config.file, tmp_path]
     both = '"$@" 1 "$MODEL" > /dev/null & "$@" 0 "$MODEL" && wait $!'
     environment = {**os.environ, "OMP_NUM_THREADS": "1", "MODEL": alone.job.model.model_dump_json()}
-    printed = subprocess.check_output(
-        [*loopback_only, "sh", "-c", both, "--", *command], env=environment, timeout=300
-    )
+    printed = subprocess.check_output([*loopback_only, "sh", "-c", both, "--", *command], env=environment, timeout=300)
     metrics = json.loads(printed.splitlines()[-1])
     assert metrics["models"]["counts"] == pytest.approx(alone.metrics["models"]["counts"])
     assert metrics["departures"]["low-rank"] == pytest.approx(alone.metrics["departures"]["low-rank"])
-    assert metrics["models"]["flow"]["log_loss"] == pytest.approx(
-        alone.metrics["models"]["flow"]["log_loss"], abs=0.05
-    )
+    assert metrics["models"]["flow"]["log_loss"] == pytest.approx(alone.metrics["models"]["flow"]["log_loss"], abs=0.05)
     assert len(pd.read_parquet(tmp_path / "tables" / "predictions")) == len(alone.table("predictions"))
 
 
@@ -127,21 +116,15 @@ def test_nothing_learned_depends_on_the_test_period_or_the_order_of_rows(taxis, 
 
 def test_max_trips_keeps_the_latest_of_the_training_period(taxis):
     where = latest_training(taxis.tables, Worker(), 1000)
-    kept = taxis.tables.read("trips", ["started_at"], f"{where} AND split = 'train'").to_pandas()[
-        "started_at"
-    ]
+    kept = taxis.tables.read("trips", ["started_at"], f"{where} AND split = 'train'").to_pandas()["started_at"]
     every = taxis.table("trips").query("split == 'train'")["started_at"]
     assert sorted(kept) == sorted(every[every >= every.nlargest(1000).min().floor("h")])
 
 
 def test_equation_3_and_its_gradient_are_the_binary_cross_entropy_of_a_softmax():
-    logits = torch.randn(
-        5, 7, dtype=torch.float64, generator=torch.Generator().manual_seed(0), requires_grad=True
-    )
+    logits = torch.randn(5, 7, dtype=torch.float64, generator=torch.Generator().manual_seed(0), requires_grad=True)
     truth = torch.tensor([0, 3, 3, 6, 1])
-    plain = torch.nn.functional.binary_cross_entropy(
-        logits.softmax(1), torch.eye(7).double()[truth], reduction="sum"
-    )
+    plain = torch.nn.functional.binary_cross_entropy(logits.softmax(1), torch.eye(7).double()[truth], reduction="sum")
     ours = Equation3.apply(logits, truth)
     torch.testing.assert_close(ours, plain)
     torch.testing.assert_close(*(torch.autograd.grad(loss / 3, logits)[0] for loss in (ours, plain)))
@@ -154,9 +137,7 @@ def trips_of(*rows):
 
 
 def test_a_trip_is_told_of_the_latest_finished_trip_and_not_of_one_under_way():
-    history = History(
-        trips_of((0, 5, 10, 100), (0, 6, 20, 30), (1, 7, 25, 26), (0, 8, 40, 40), (0, 4, 101, 200)), 9
-    )
+    history = History(trips_of((0, 5, 10, 100), (0, 6, 20, 30), (1, 7, 25, 26), (0, 8, 40, 40), (0, 4, 101, 200)), 9)
     assert history.trips.destination.tolist() == [5, 6, 8, 4, 7]
     assert history.previous.tolist() == [history.no_trip, history.no_trip, 6, 5, history.no_trip]
     assert history.earlier(trips_of((0, 0, 40, 50), (1, 0, 40, 50)), 3).tolist() == [[-1, 0, 1], [-1, -1, 4]]

@@ -1,9 +1,13 @@
 import numpy as np
+import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from mobility.destination.evaluation import _rank
+from mobility.destination.flows import Totals
+from mobility.destination.models.pairs import pair_corrections
 from mobility.destination.slots import SLOT_NAMES, SLOT_OF_HOUR
 from mobility.learning.metrics import Ranks
 
@@ -28,3 +32,13 @@ def test_the_papers_slots_are_two_hours_of_workdays_or_weekends():
     friday_23, saturday_01 = 4 * 24 + 23, 5 * 24 + 1
     names = [SLOT_NAMES["paper"][slot] for slot in SLOT_OF_HOUR["paper"][[9, friday_23, saturday_01]]]
     assert names == ["weekday 08-10", "weekday 22-24", "weekend 00-02"]
+
+
+@pytest.mark.parametrize(("later", "share"), [([900, 100], 0.9), ([500, 500], 0.5)])
+def test_a_busy_pair_is_believed_only_if_validation_bears_it_out(later, share):
+    def period(from_first):
+        sent = np.outer([1000, 0], np.eye(168)[8])
+        return Totals(sent, sent, np.ones(168), sent, sent, np.array([from_first, [0, 0]], float))
+
+    found = pair_corrections(lambda origins, _: torch.zeros(len(origins), 2), period([900, 100]), period(later))
+    assert torch.tensor(found).softmax(dim=1)[:, 0].tolist() == pytest.approx([share, 0.5], abs=0.01)

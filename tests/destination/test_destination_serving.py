@@ -28,9 +28,7 @@ def test_the_registered_model_sends_people_to_work_by_day_and_out_at_night(taxis
     )
     project.run()
     answers = project.model().predict(ask("residential", MONDAY_MORNING, FRIDAY_NIGHT), params={"top": 3})
-    assert answers[["row", "rank"]].to_numpy().tolist() == [
-        [row, rank] for row in (0, 1) for rank in (1, 2, 3)
-    ]
+    assert answers[["row", "rank"]].to_numpy().tolist() == [[row, rank] for row in (0, 1) for rank in (1, 2, 3)]
     for (_, rows), kind in zip(answers.groupby("row"), ("office", "nightlife"), strict=True):
         assert distance_m(rows["lon"], rows["lat"], *centre(kind)).max() < ZONES[kind].radius_m + 150
     assert {"functions", "region_functions", "region_vectors", "predictions"} <= set(project.tables.names())

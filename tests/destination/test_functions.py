@@ -12,9 +12,7 @@ from mobility.sources.synthetic.city import ZONES, to_lon_lat
 def regions_in(taxis, kind, margin_m=0):
     zone, regions = ZONES[kind], taxis.table("regions")
     centre = to_lon_lat(np.array([zone.x_m, zone.y_m]))
-    return regions["region_id"][
-        distance_m(regions["lon"], regions["lat"], *centre) < zone.radius_m + margin_m
-    ]
+    return regions["region_id"][distance_m(regions["lon"], regions["lat"], *centre) < zone.radius_m + margin_m]
 
 
 @pytest.mark.parametrize(

@@ -30,9 +30,7 @@ def test_an_hour_never_watched_takes_the_rate_of_that_time_on_other_days():
 def test_the_loss_is_that_of_exponential_waits():
     # Four trips in two hours at 3 an hour: the density is 3^4 exp(-6).
     counts, hours = np.eye(1, 168) * 4, np.eye(1, 168)[0] * 2
-    assert wait_log_loss(np.full((1, 168), 3.0), period(counts, hours)) == pytest.approx(
-        (6 - 4 * math.log(3)) / 4
-    )
+    assert wait_log_loss(np.full((1, 168), 3.0), period(counts, hours)) == pytest.approx((6 - 4 * math.log(3)) / 4)
 
 
 def test_a_wait_follows_the_rate_into_later_hours_and_past_the_end_of_the_week():

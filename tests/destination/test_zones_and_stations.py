@@ -50,9 +50,7 @@ def zoned(spark, tmp_path_factory):
         index=False,
         header=["start", "start_lon", "start_lat", "end_lon", "end_lat"],
     )
-    project = open_project(
-        folder, trips=folder / "trips", zones=folder / "zones.geojson", pois=folder / "pois.csv"
-    )
+    project = open_project(folder, trips=folder / "trips", zones=folder / "zones.geojson", pois=folder / "pois.csv")
     project.prepare()
     return project
 
@@ -85,9 +83,7 @@ def test_zones_are_served_by_id_or_position_with_their_names(zoned, train_on):
         "origin_lon": [None, None, WEST[0], None],
         "origin_lat": [None, None, WEST[1], None],
     }
-    answers = (
-        train_on(zoned, "flow").predictor().predict(pd.DataFrame(rows).assign(started_at=STARTS[0]), top=1)
-    )
+    answers = train_on(zoned, "flow").predictor().predict(pd.DataFrame(rows).assign(started_at=STARTS[0]), top=1)
     assert answers["name"][:3].tolist() == ["East", "West", "East"]
     assert answers["origin_region_id"].tolist() == ["07", "7", "07", None]
 
@@ -103,12 +99,8 @@ def bikes(spark, tmp_path_factory):
     folder = tmp_path_factory.mktemp("bikes")
     pier, hill, depot = ("1.10", "Pier", *WEST), ("1.1", "Hill", *EAST), ("9", "Depot", None, None)
     rides = [(*pier, *pier), (*hill, *pier), (*pier, *pier), (*depot, *hill)] * 50
-    columns = [
-        f"{end}_{name}" for end in ("start", "end") for name in ("station_id", "station_name", "lng", "lat")
-    ]
-    rides = pd.DataFrame(rides, columns=columns).assign(
-        started_at=STARTS, ended_at=STARTS + pd.Timedelta("20min")
-    )
+    columns = [f"{end}_{name}" for end in ("start", "end") for name in ("station_id", "station_name", "lng", "lat")]
+    rides = pd.DataFrame(rides, columns=columns).assign(started_at=STARTS, ended_at=STARTS + pd.Timedelta("20min"))
     rides.loc[0, ["end_station_id", "end_station_name"]] = None
     rides.loc[1, "start_lng"] = 8.6
     rides.to_csv(folder / "rides.csv", index=False)
@@ -131,9 +123,7 @@ def test_stations_are_regions_at_their_usual_position_and_round_trips_are_kept(b
 @pytest.mark.parametrize("name", ["flow", "tprm", "counts"])
 def test_stations_are_served_by_name_without_pois(bikes, train_on, name):
     run = train_on(bikes, name, **({"epochs": 30} if name == "tprm" else {}))
-    answers = run.predictor().predict(
-        pd.DataFrame({"started_at": STARTS[0], "origin_name": ["Pier", "Depot"]}), top=1
-    )
+    answers = run.predictor().predict(pd.DataFrame({"started_at": STARTS[0], "origin_name": ["Pier", "Depot"]}), top=1)
     assert answers["name"].tolist() == ["Pier", "Hill"]
     assert run.table("functions")["category"].isna().all()
     assert np.isfinite(run.table("region_functions")["share"]).all()

@@ -14,15 +14,11 @@ from mobility.sources.pois import list_pois, read_pois
 from mobility.sources.settings import InputSettings
 from mobility.sources.synthetic.city import ZONES, City, to_lon_lat
 
-POIS = pd.DataFrame(
-    {"lon": [8.54, 8.55], "lat": [47.37, 47.38], "category": ["Bar", "Café"], "visits": [3.0, 5.0]}
-)
+POIS = pd.DataFrame({"lon": [8.54, 8.55], "lat": [47.37, 47.38], "category": ["Bar", "Café"], "visits": [3.0, 5.0]})
 
 
 def read(path, **columns):
-    pois, counts = read_pois(
-        list_pois(str(path)), InputSettings(trips="unused", columns=columns), "Europe/Zurich"
-    )
+    pois, counts = read_pois(list_pois(str(path)), InputSettings(trips="unused", columns=columns), "Europe/Zurich")
     return pois.to_pandas().to_numpy().tolist(), counts
 
 
@@ -30,18 +26,14 @@ def write_geojson(pois, path):
     shapes = shapely.points(pois["lon"], pois["lat"])
     features = [
         {"type": "Feature", "properties": properties, "geometry": shape.__geo_interface__}
-        for shape, properties in zip(
-            shapes, pois.drop(columns=["lon", "lat"]).to_dict("records"), strict=True
-        )
+        for shape, properties in zip(shapes, pois.drop(columns=["lon", "lat"]).to_dict("records"), strict=True)
     ]
     path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
 
 
 def write_geoparquet(pois, path):
     table = pa.table(
-        pois.assign(geometry=shapely.to_wkb(shapely.points(pois["lon"], pois["lat"]))).drop(
-            columns=["lon", "lat"]
-        )
+        pois.assign(geometry=shapely.to_wkb(shapely.points(pois["lon"], pois["lat"]))).drop(columns=["lon", "lat"])
     )
     pq.write_table(table.replace_schema_metadata({"geo": '{"primary_column": "geometry"}'}), path)
 
@@ -110,9 +102,7 @@ def test_the_radius_is_in_metres_far_from_the_equator(spark):
     points = spark.createDataFrame(
         pa.table({"id": ["a", "b", "c"], "lon": [10.0, 11.0, None], "lat": [60.0, 60.0, None]})
     )
-    assert nearby_pois(points, pois, 200, ["id"]).toArrow().to_pylist() == [
-        {"id": "a", "category": "Bar", "weight": 3}
-    ]
+    assert nearby_pois(points, pois, 200, ["id"]).toArrow().to_pylist() == [{"id": "a", "category": "Bar", "weight": 3}]
 
 
 def test_the_lattice_agrees_with_looking_around_every_point(spark):
@@ -123,10 +113,7 @@ def test_the_lattice_agrees_with_looking_around_every_point(spark):
     points = spark.createDataFrame(pa.table({"lon": lon, "lat": lat, "trips": np.ones(len(lon), int)}))
     lattice = snap_to_lattice(points, 20, [], ["trips"])
     found = (
-        nearby_pois(lattice, pa.table(pois), 200, [], ["trips"])
-        .toArrow()
-        .to_pandas()
-        .set_index("category")["trips"]
+        nearby_pois(lattice, pa.table(pois), 200, [], ["trips"]).toArrow().to_pandas().set_index("category")["trips"]
     )
     assert lattice.count() < 2000
     assert found.to_dict() == pytest.approx(exact[exact > 0].to_dict(), rel=0.01)

@@ -49,9 +49,7 @@ def test_each_rule_has_its_reason(finished_at, destination, reason):
 
 def test_either_end_beyond_the_boundary_is_outside_the_city():
     times, west = ("2024-05-06 08:00", "2024-05-06 08:10"), (-74.005, 40.755)
-    trips = screened(
-        (*times, *A, *B), (*times, *west, *B), (*times, *A, *west), boundary=shapely.box(-74, 40, -73, 41)
-    )
+    trips = screened((*times, *A, *B), (*times, *west, *B), (*times, *A, *west), boundary=shapely.box(-74, 40, -73, 41))
     assert trips["reject_reason"].tolist() == [None, "outside the city", "outside the city"]
 
 
@@ -67,15 +65,11 @@ def months(spark, tmp_path_factory):
     folder = tmp_path_factory.mktemp("months")
     (folder / "trips").mkdir()
     starts = pd.date_range("2024-05-06", periods=1000, freq="h")
-    trips = pd.DataFrame(
-        [(start, start + pd.Timedelta("10min"), *A, *B) for start in starts], columns=COLUMNS
-    )
+    trips = pd.DataFrame([(start, start + pd.Timedelta("10min"), *A, *B) for start in starts], columns=COLUMNS)
     old = ["Trip_Pickup_DateTime", "Trip_Dropoff_DateTime", "Start_Lon", "Start_Lat", "End_Lon", "End_Lat"]
     trips[:300].to_csv(folder / "trips" / "a.csv", header=old, index=False)
     trips[300:600].astype(str).rename(columns=str.upper).to_parquet(folder / "trips" / "b.parquet")
-    trips[600:].rename(columns={"started_at": "hired"}).iloc[:, ::-1].to_parquet(
-        folder / "trips" / "c.parquet"
-    )
+    trips[600:].rename(columns={"started_at": "hired"}).iloc[:, ::-1].to_parquet(folder / "trips" / "c.parquet")
     times = ("2024-05-06 08:00", "2024-05-06 10:00")
     faults = [
         (*times, 0, 0, *B),
@@ -121,10 +115,7 @@ def test_flows_are_the_trips_by_period_and_local_hour(months):
     trips = months.table("trips")
     local = trips["started_at"].dt.tz_convert(ZONE).dt
     expected = trips.groupby(["split", local.weekday * 24 + local.hour]).size()
-    assert (
-        months.table("flows").groupby(["split", "hour_of_week"])["trips"].sum().to_dict()
-        == expected.to_dict()
-    )
+    assert months.table("flows").groupby(["split", "hour_of_week"])["trips"].sum().to_dict() == expected.to_dict()
 
 
 def test_stray_dates_move_neither_the_split_nor_the_hours_watched(months):
@@ -141,9 +132,7 @@ def test_a_rerun_changes_nothing_and_does_not_import_spark(months):
 
 
 def test_a_file_without_a_needed_column_is_refused_by_name(tmp_path):
-    (tmp_path / "may.csv").write_text(
-        "pickup_datetime,pickup_longitude,pickup_latitude\n2024-05-06,-73.9,40.7\n"
-    )
+    (tmp_path / "may.csv").write_text("pickup_datetime,pickup_longitude,pickup_latitude\n2024-05-06,-73.9,40.7\n")
     project = mobility.open(
         {"name": "x", "timezone": ZONE, "workspace": tmp_path / "x", "input": {"trips": str(tmp_path)}}
     )
@@ -183,9 +172,7 @@ def test_cells_and_road_blocks_hold_the_trips_assigned_to_them(spark, tmp_path, 
         }
     )
     project.prepare()
-    trips = project.table("trips").merge(
-        project.table("regions"), left_on="destination_id", right_on="region_id"
-    )
+    trips = project.table("trips").merge(project.table("regions"), left_on="destination_id", right_on="region_id")
     assert len(trips) > 1000 and set(trips["region_id"].str.startswith("h3:")) == {method == "h3"}
     assert shapely.intersects_xy(
         shapely.from_wkb(trips["geometry"]), trips["destination_lon"], trips["destination_lat"]
@@ -198,8 +185,7 @@ def test_every_tlc_layout_is_read_from_one_folder(spark, shared_data, tmp_path):
     project = mobility.open({"name": "x", "timezone": ZONE, "workspace": tmp_path, "input": inputs})
     project.prepare()
     lines = sum(
-        sum(map(bool, map(str.strip, path.read_text().splitlines()))) - 1
-        for path in nyc.glob("layouts/**/*.csv")
+        sum(map(bool, map(str.strip, path.read_text().splitlines()))) - 1 for path in nyc.glob("layouts/**/*.csv")
     )
     rows = sum(len(pd.read_parquet(path)) for path in nyc.glob("layouts/**/*.parquet"))
     quality, trips = project.table("quality"), project.table("trips")

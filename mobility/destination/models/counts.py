@@ -52,16 +52,11 @@ class Counts(Forecaster):
         expected = sent @ share
         ratio = max(
             ((received + prior) / (expected + prior) for prior in _SLOT_PRIORS),
-            key=lambda ratio: (
-                np.vdot(later_received, np.log(ratio)) - np.vdot(later_sent, np.log(ratio @ share.T))
-            ),
+            key=lambda ratio: np.vdot(later_received, np.log(ratio)) - np.vdot(later_sent, np.log(ratio @ share.T)),
         )
         self.log_share.copy_(torch.from_numpy(np.log(share)))
         self.log_ratio.copy_(torch.from_numpy(np.log(ratio)))
         return []
 
     def logits(self, trips: Trips, history: History) -> Tensor:
-        return (
-            self.log_share[self.tensor(trips.origin)]
-            + self.log_ratio[self.slot_of_hour[self.tensor(trips.hour)]]
-        )
+        return self.log_share[self.tensor(trips.origin)] + self.log_ratio[self.slot_of_hour[self.tensor(trips.hour)]]

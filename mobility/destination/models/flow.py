@@ -16,6 +16,7 @@ from ..regions import Regions, mixtures, principal_components
 from ..samples import History, Trips
 from ..settings import FlowSettings
 from ..slots import SLOT_NAMES, SLOT_OF_HOUR
+from .pairs import pair_corrections
 
 _WAVES = 128
 _WAVELENGTHS_M = (2000, 40_000)
@@ -42,21 +43,19 @@ class Flow(Forecaster):
     clock: Tensor  # [slots, features]
     patch: Tensor  # [origins, destinations]: the ring and sector in which the one sees the other
     spread: Tensor  # [curves, patches]
+    pair: Tensor  # [origins, destinations]: set once the weights are learned
 
     def __init__(self, regions: Regions, settings: FlowSettings) -> None:
         super().__init__(regions, settings)
         width, without = settings.width, settings.without
         self.register_buffer("features", _region_features(regions, without))
-        self.register_buffer(
-            "clock", _clock_features(settings.slots) * ("time" not in without), persistent=False
-        )
+        self.register_buffer("clock", _clock_features(settings.slots) * ("time" not in without), persistent=False)
         self.register_buffer("patch", _patches(regions.plane_m), persistent=False)
         self.register_buffer("spread", _smooth_curves(without), persistent=False)
+        self.register_buffer("pair", torch.zeros(len(regions), len(regions)))
         self.origins = RegionVectors(len(regions), self.features.shape[1], width)
         self.destinations = RegionVectors(len(regions), self.features.shape[1], width)
-        self.time = nn.Sequential(
-            nn.Linear(self.clock.shape[1], 2 * width), nn.GELU(), nn.Linear(2 * width, width)
-        )
+        self.time = nn.Sequential(nn.Linear(self.clock.shape[1], 2 * width), nn.GELU(), nn.Linear(2 * width, width))
         self.mix = nn.Sequential(nn.Linear(3 * width, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
         self.curve = nn.Linear(width, len(self.spread))
         self.bias = nn.Parameter(torch.zeros(len(regions)))
@@ -71,7 +70,8 @@ class Flow(Forecaster):
         return torch.addmm(reach + self.bias, wish, there.T)
 
     def logits(self, trips: Trips, history: History) -> Tensor:
-        return self(self.tensor(trips.origin), self.tensor(trips.hour))
+        origin = self.tensor(trips.origin)
+        return self(origin, self.tensor(trips.hour)) + self.pair[origin]
 
     def vectors(self) -> list[np.ndarray]:
         return [side(self.features).detach().cpu().numpy() for side in (self.origins, self.destinations)]
@@ -102,12 +102,13 @@ class Flow(Forecaster):
 
         def validate() -> dict[str, float]:
             batches = (watched[start : start + 1024] for start in range(0, len(watched), 1024))
-            total = sum(
-                float(self._log_likelihood(flows.validation, rows, np.ones(len(rows)))) for rows in batches
-            )
+            total = sum(float(self._log_likelihood(flows.validation, rows, np.ones(len(rows)))) for rows in batches)
             return validation_record(total, held_out[watched].sum(), worker)
 
         curves = fit(self, draws, loss_of, validate, settings, worker, lessons.job.seed)
+        if "pairs" not in settings.without:
+            periods = flows.totals[TRAIN], flows.totals[VALIDATION]
+            self.pair.copy_(self.tensor(pair_corrections(lambda *asked: self(*map(self.tensor, asked)), *periods)))
         if "recency" not in settings.without:
             self.bias.data += self.tensor(_trend(lessons))
         return curves
@@ -125,9 +126,7 @@ class Flow(Forecaster):
 
 def _trend(lessons: Lessons) -> np.ndarray:
     """The log of how much more popular each destination has lately been than over the whole period."""
-    regions = lessons.job.tables.read("regions", ["rank", "train_arrivals", "recent_arrivals"]).sort_by(
-        "rank"
-    )
+    regions = lessons.job.tables.read("regions", ["rank", "train_arrivals", "recent_arrivals"]).sort_by("rank")
     recent = np.asarray(regions["recent_arrivals"])
     steady = mixtures(np.asarray(regions["train_arrivals"])) * recent.sum()
     return np.log((recent + _TREND_PRIOR_TRIPS) / (steady + _TREND_PRIOR_TRIPS)).astype(np.float32)
@@ -175,9 +174,7 @@ def _smooth_curves(without: tuple[str, ...]) -> Tensor:
     def bumps(count: int) -> np.ndarray:
         return np.exp(-((ring / (_RINGS - 1) * (count - 1) - np.arange(count)[:, None]) ** 2))
 
-    turns = [
-        wave(2 * np.pi * times * sector / _SECTORS) for times in (1, 2, 3, 4) for wave in (np.sin, np.cos)
-    ]
+    turns = [wave(2 * np.pi * times * sector / _SECTORS) for times in (1, 2, 3, 4) for wave in (np.sin, np.cos)]
     by_distance = np.vstack([bumps(16), 4 * (ring / _RINGS - 0.5)]) * ("distance" not in without)
     by_direction = np.vstack([bumps(6) * turn for turn in turns]) * ("direction" not in without)
     curves = sparse.block_diag([np.vstack([by_distance, 0.3 * by_direction]), np.eye(2)]).toarray()

@@ -33,8 +33,6 @@ class Linear(Classifier):
             return nn.functional.cross_entropy(logits, self.tensor(trips.destination))
 
         def validate() -> dict[str, float]:
-            return validation_record(
-                self.true_log_probabilities(watched, history).sum(), len(watched), lessons.worker
-            )
+            return validation_record(self.true_log_probabilities(watched, history).sum(), len(watched), lessons.worker)
 
         return fit(self, len(targets), loss_of, validate, self.settings, lessons.worker, lessons.job.seed)

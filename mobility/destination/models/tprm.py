@@ -118,9 +118,7 @@ class Tprm(Forecaster):
             )
             for name, earlier in before.items():  # the paper's Figure 3
                 before[name] = getattr(self, name).detach().clone()
-                record[f"{name}_change"] = float(
-                    (before[name] - earlier).norm() / earlier.norm().clamp_min(1e-12)
-                )
+                record[f"{name}_change"] = float((before[name] - earlier).norm() / earlier.norm().clamp_min(1e-12))
             return record
 
         return fit(self, len(firsts), loss_of, validate, self.settings, lessons.worker, lessons.job.seed)

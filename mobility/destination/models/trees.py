@@ -32,9 +32,7 @@ class Tree:
         node = np.zeros(len(features), int)
         while len(rows := np.flatnonzero(self.children[0, node] >= 0)):
             at = node[rows]
-            node[rows] = self.children[
-                (features[rows, self.feature[at]] > self.threshold[at]).astype(int), at
-            ]
+            node[rows] = self.children[(features[rows, self.feature[at]] > self.threshold[at]).astype(int), at]
         return self.shares[self.leaf_of_node[node]]
 
 
@@ -42,9 +40,7 @@ class Trees(Classifier):
     def __init__(self, regions: Regions, settings: TreeSettings) -> None:
         slots = len(SLOT_NAMES[settings.slots])
         # Trees cut numbers, so a slot is its day and its time of day.
-        super().__init__(
-            regions, settings, np.column_stack(np.divmod(np.arange(slots), 12 if slots == 24 else 24))
-        )
+        super().__init__(regions, settings, np.column_stack(np.divmod(np.arange(slots), 12 if slots == 24 else 24)))
         self.trees: list[Tree] = []
         self.smoothing = 0.0  # the share given to the slot's popularity, as a leaf has seen few regions
 
@@ -71,9 +67,7 @@ class Trees(Classifier):
                 random_state=random.integers(2**31),
             )
             bootstrap = np.bincount(random.integers(len(truth), size=len(truth)), minlength=len(truth))
-            self.trees.append(
-                Tree(tree.fit(features, truth, bootstrap if is_forest else None), len(self.regions))
-            )
+            self.trees.append(Tree(tree.fit(features, truth, bootstrap if is_forest else None), len(self.regions)))
         own = np.exp(self.true_log_probabilities(watched, history))
         popular = self.popularity.exp().cpu().numpy()[watched.hour, watched.destination]
         self.smoothing = max(_SMOOTHINGS, key=lambda share: np.log((1 - share) * own + share * popular).sum())

@@ -43,9 +43,7 @@ def simulate_trips(days: int, seed: int = 0) -> pd.DataFrame:
     for errand in ERRANDS:
         dates = np.flatnonzero(np.isin(np.arange(days) % 7, errand.weekdays))
         day = np.repeat(dates, random.poisson(errand.per_day, len(dates)))
-        start, *options = (
-            ZONES[kind].draw(len(day), random) for kind in (errand.origin, *[errand.destination] * 3)
-        )
+        start, *options = (ZONES[kind].draw(len(day), random) for kind in (errand.origin, *[errand.destination] * 3))
         # People take the nearest of three places that would do, so that distance matters.
         lengths_m = np.linalg.norm(np.stack(options) - start, axis=2)
         end = np.stack(options)[lengths_m.argmin(axis=0), np.arange(len(day))]
@@ -54,10 +52,7 @@ def simulate_trips(days: int, seed: int = 0) -> pd.DataFrame:
             "started_at": started_s,
             "finished_at": started_s + 120 + lengths_m.min(axis=0) / _SPEED_M_S,
         }
-        columns = {
-            name: FIRST_DAY.tz_localize(None) + pd.to_timedelta(at.round(), "s")
-            for name, at in seconds.items()
-        }
+        columns = {name: FIRST_DAY.tz_localize(None) + pd.to_timedelta(at.round(), "s") for name, at in seconds.items()}
         for name, metres in (("origin", start), ("destination", end)):
             columns[f"{name}_lon"], columns[f"{name}_lat"] = to_lon_lat(metres)
         parts.append(pd.DataFrame(columns))
