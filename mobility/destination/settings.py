@@ -25,11 +25,11 @@ class FlowSettings(DestinationSettings):
     epochs: PositiveInt = 12
     patience: PositiveInt = 12
     batch_size: PositiveInt = 512
-    learning_rate: PositiveFloat = 7e-3
+    learning_rate: PositiveFloat = 1e-2
     schedule: Literal["constant", "one-cycle", "plateau"] = "one-cycle"
     precision: Literal["auto", "fp32", "bf16"] = "fp32"
     width: PositiveInt = 64
-    draws: PositiveInt = 100_000  # origin-hours an epoch, however many trips there are
+    draws: PositiveInt = 50_000  # origin-hours an epoch, however many trips there are
     prior: NonNegativeFloat = 5  # how hard a region's free vectors are pulled to zero, in trips
     without: tuple[Evidence, ...] = ()
 
