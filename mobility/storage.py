@@ -28,16 +28,22 @@ def ready(location: str | Path) -> str:
     return text
 
 
+def file_system(given: str | Path) -> tuple[fs.FileSystem, str]:
+    location = ready(given)
+    if "://" not in location:
+        return fs.LocalFileSystem(), str(Path(location).absolute())
+    if location.startswith("s3://") and (endpoint := os.environ.get("AWS_ENDPOINT_URL")):
+        # Stated outright: Arrow does not always read the variable, and would then call Amazon.
+        system = fs.S3FileSystem(endpoint_override=endpoint, region=os.environ["AWS_REGION"])
+        return system, location.removeprefix("s3://").rstrip("/")
+    return fs.FileSystem.from_uri(location)
+
+
 @contextmanager
 def reaching(location: str | Path) -> Iterator[tuple[fs.FileSystem, str]]:
     """Yield the file system and the path within it; a failure there names the location."""
-    text = ready(location)
     try:
-        yield (
-            fs.FileSystem.from_uri(text)
-            if "://" in text
-            else (fs.LocalFileSystem(), str(Path(text).absolute()))
-        )
+        yield file_system(location)
     except (OSError, ValueError) as error:
         raise MobilityError(without_credentials(f"{location} cannot be used: {error}")) from error
 
@@ -61,9 +67,7 @@ def copy(source: str | Path, destination: str | Path) -> None:
     """A file, or all that is in a folder."""
     with reaching(source) as (origin, from_path), reaching(destination) as (target, to_path):
         is_file = origin.get_file_info(from_path).is_file
-        for name in (
-            [""] if is_file else [f.path[len(from_path) :] for f in listing(source, True) if f.is_file]
-        ):
+        for name in [""] if is_file else [f.path[len(from_path) :] for f in listing(source, True) if f.is_file]:
             if not is_remote(destination):
                 Path(to_path + name).parent.mkdir(parents=True, exist_ok=True)
             with (

@@ -71,6 +71,7 @@ def train(
         meeting_file = Path(scratch) if own_group and settings.workers > 1 else None
         every_s = settings.checkpoint_every.total_seconds()
         assignment = _Assignment(task, job, ray.put(plan), epochs, home, meeting_file, settings.threads(cpus), every_s)
+        system, path = storage.file_system(workspace.checkpoints)
         trainer = DataParallelTrainer(
             _work,
             train_loop_config={"assignment": assignment},
@@ -80,7 +81,8 @@ def train(
             ),
             run_config=RunConfig(
                 name=name,
-                storage_path=storage.ready(workspace.checkpoints),
+                storage_filesystem=system,
+                storage_path=path,
                 checkpoint_config=CheckpointConfig(num_to_keep=1),
                 failure_config=FailureConfig(max_failures=settings.max_failures),
             ),

@@ -16,7 +16,7 @@ from ..registry.store import Store
 from ..workspace import Workspace, fingerprint, write_text
 from .results import cells, result_files, tabulate
 from .settings import StudySettings
-from .trial import run_trial
+from .trial import HEADLINE, run_trial
 from .variants import Variant
 
 
@@ -34,15 +34,9 @@ def run_study(
     grid = [[replace(base, model=variant.model, seed=seed) for seed in study.seeds] for variant in variants]
     digests = [[job.digest() for job in row] for row in grid]
     # Equal trials run once, in this study or another.
-    jobs = {
-        digest: job
-        for row, keys in zip(grid, digests, strict=True)
-        for digest, job in zip(keys, row, strict=True)
-    }
+    jobs = {digest: job for row, keys in zip(grid, digests, strict=True) for digest, job in zip(keys, row, strict=True)}
     labels = {
-        digest: variant.label
-        for variant, keys in list(zip(variants, digests, strict=True))[::-1]
-        for digest in keys
+        digest: variant.label for variant, keys in list(zip(variants, digests, strict=True))[::-1] for digest in keys
     }
 
     def stored(digest: str) -> Path:
@@ -82,14 +76,14 @@ def run_study(
                     log(digest)
                     update(f"{count} of {len(missing)}: {labels[digest]}, seed {jobs[digest].seed}")
 
-        table = tabulate(
-            task, variants, [[read(digest) for digest in row] for row in digests], study.name == "compare"
-        )
+        table = tabulate(task, variants, [[read(digest) for digest in row] for row in digests], study.name == "compare")
         summary = json.dumps({"tables": base.tables.digest(), "rows": table.to_dict("records")})
         for name, text in {**result_files(task, table), "study.json": summary}.items():
             workspace.save(folder / name, text)
         store.client.log_artifacts(parent, str(folder))
-    header, *lines = cells(task, table)
+    full = cells(task, table)
+    shown = [0, full[0].index(HEADLINE[task][0]), -3, -2, -1]  # what fits a terminal
+    header, *lines = ([line[column] for column in shown] for line in full)
     show_table(header, lines)
     say(f"Saved as Markdown, CSV and LaTeX in {folder}")
     return table

@@ -46,9 +46,7 @@ def end(process):
 
 def start(cleanup, name, *command, port=None, **variables):
     with (FOLDER / f"{name}.log").open("w") as log:
-        process = psutil.Popen(
-            list(map(str, command)), env={**os.environ, **variables}, stdout=log, stderr=log
-        )
+        process = psutil.Popen(list(map(str, command)), env={**os.environ, **variables}, stdout=log, stderr=log)
     cleanup.callback(end, process)
     if port:
         wait_until(lambda: listens(port), name, process)
@@ -72,9 +70,7 @@ def wait_until(ready, name, process):
 
 def run(name, *command, **variables):
     started = time.perf_counter()
-    done = subprocess.run(
-        list(map(str, command)), env={**os.environ, **variables}, capture_output=True, text=True
-    )
+    done = subprocess.run(list(map(str, command)), env={**os.environ, **variables}, capture_output=True, text=True)
     seen[name] = {"code": done.returncode, "output": done.stdout + done.stderr}
     seen["seconds"][name] = round(time.perf_counter() - started, 1)
 
@@ -95,7 +91,9 @@ def start_s3(cleanup):
         "-volume.port=8380",
     ]
     start(cleanup, "s3", WEED, "server", *options, "-master.telemetry=false", "-s3", port=8333)
-    fs.S3FileSystem(allow_bucket_creation=True).create_dir("mobility")
+    fs.S3FileSystem(
+        endpoint_override=os.environ["AWS_ENDPOINT_URL"], region="us-east-1", allow_bucket_creation=True
+    ).create_dir("mobility")
     storage.copy(CITY.parent / "data", "s3://mobility/city/data")
     (FOLDER / "people.yaml").write_text(f"{CITY.read_text()}model: {MODEL}\nmlflow: {{uri: '{MLFLOW}'}}\n")
     storage.copy(FOLDER / "people.yaml", CONFIG)
@@ -117,9 +115,7 @@ def start_spark(cleanup):
     )
     for number in (1, 2):
         options = ["--cores", 1, "--memory", "1g", "--work-dir", FOLDER / f"executors-{number}", SPARK]
-        start(
-            cleanup, f"worker-{number}", *daemon, "org.apache.spark.deploy.worker.Worker", *options, **quick
-        )
+        start(cleanup, f"worker-{number}", *daemon, "org.apache.spark.deploy.worker.Worker", *options, **quick)
 
 
 def submit(name, script, *arguments, path=None):

@@ -53,18 +53,15 @@ def seen(folder, city, loopback_only, user_environment):
     environment = {**user_environment, "PYTHONPATH": str(folder / "site"), "PYTHONUNBUFFERED": "1"}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     results = json.loads((folder / "seen.json").read_text())
-    failed = [
-        step["output"][-2500:] for step in results.values() if isinstance(step, dict) and step.get("code")
-    ]
-    assert done.returncode == 0, "\n".join([*failed, done.stderr[-3000:]])
+    failed = [step["output"][-2500:] for step in results.values() if isinstance(step, dict) and step.get("code")]
+    if done.returncode:
+        pytest.fail("\n".join([*failed, done.stderr[-3000:]]), pytrace=False)
     return results
 
 
 def test_the_package_ran_from_outside_the_checkout_with_its_report_files(seen, folder):
     assert Path(seen["package"]).is_relative_to(folder / "site")
-    assert all(
-        (folder / "site/mobility/report" / f"page.{suffix}").exists() for suffix in ("html", "css", "js")
-    )
+    assert all((folder / "site/mobility/report" / f"page.{suffix}").exists() for suffix in ("html", "css", "js"))
 
 
 def test_two_spark_workers_prepare_the_local_tables_without_torch_or_ray(seen, folder, prepared):
@@ -81,9 +78,7 @@ def test_a_job_that_fails_exits_non_zero(seen):
 
 def test_a_server_that_is_down_is_reported_before_any_work(seen):
     assert seen["no-server"]["code"] == 1
-    assert re.fullmatch(
-        r"Error: MLflow at http://127.0.0.1:5000 does not answer.*\n", seen["no-server"]["output"]
-    )
+    assert re.fullmatch(r"Error: MLflow at http://127.0.0.1:5000 does not answer.*\n", seen["no-server"]["output"])
 
 
 def test_a_killed_worker_resumes_from_its_checkpoint_and_reaches_one_workers_accuracy(seen, copy_of_prepared):
