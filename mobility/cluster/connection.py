@@ -50,8 +50,10 @@ def connected(settings: RaySettings, workspace: Workspace) -> Iterator[Path | No
                 )
         yield None if address else Path.home()
     finally:
-        ray.shutdown()
-        if not had_auth_mode:  # Ray sets it, and a later cluster of the caller's would find no token
+        # A job stays connected to its end: leaving lets Ray delete the job's working folder.
+        if settings.address or not address:
+            ray.shutdown()
+        if not (address or had_auth_mode):  # Ray sets it, and a later cluster of the caller's would find no token
             os.environ.pop("RAY_AUTH_MODE", None)
 
 

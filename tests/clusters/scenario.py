@@ -20,6 +20,7 @@ from pyarrow import fs
 
 import mobility
 from mobility import storage
+from mobility.privacy import LOOPBACK_RAY
 
 FOLDER, CITY, WEED = Path.cwd(), Path(sys.argv[1]), sys.argv[2]
 CONFIG, SPARK, MLFLOW = "s3a://mobility/city/people.yaml", "spark://127.0.0.1:7077", "http://127.0.0.1:5000"
@@ -139,7 +140,7 @@ def train_on_ray(cleanup):
         "HOME": str(FOLDER / "ray-home"),
         "PYTHONPATH": without("pyspark", "py4j"),
         "PATH": str(Path(sys.executable).parent) + ":/usr/bin:/bin",
-        "GLOO_SOCKET_IFNAME": "lo",
+        **LOOPBACK_RAY,
     }
     node = ["ray", "start", "--block", "--node-ip-address=127.0.0.1", "--num-cpus=1", "--disable-usage-stats"]
     node += ["--object-store-memory=200000000"]
