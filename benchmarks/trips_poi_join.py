@@ -10,6 +10,7 @@ import sys
 import time
 
 import numpy as np
+import psutil
 
 import mobility
 from mobility.geometry import PlaceScheme
@@ -18,6 +19,11 @@ from mobility.prepare.regions import as_mixtures, pois_of_regions, training_ends
 from mobility.sources.pois import list_pois, read_pois
 from mobility.spark.session import spark_session, with_sedona
 from mobility.splits import TRAIN
+
+
+def spark_cpu_s() -> float:
+    """Of a local Spark. Unlike the clock, it hardly depends on what else the machine is doing."""
+    return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
 
 
 def main(config: str, until: str, *overrides: str) -> None:
@@ -41,12 +47,14 @@ def main(config: str, until: str, *overrides: str) -> None:
             return pois_of_regions(trips, regions, pois, scheme, settings.pois)
 
         trips = trips.where((trips["split"] == TRAIN) & (trips["started_at"] < until))
+        trips = trips.repartition(spark.sparkContext.defaultParallelism).cache()
         figures, shares = {"trips": trips.count()}, []
         for join in (lattice, plain):
-            join(trips.limit(20_000)).toArrow()  # neither pays for warming the JVM
-            started = time.perf_counter()
+            join(trips.sample(0.01, seed=0)).toArrow()  # neither pays for warming the JVM
+            started, cpu_s = time.perf_counter(), spark_cpu_s()
             rows = join(trips).toArrow().to_pandas()
             figures[f"{join.__name__}_s"] = round(time.perf_counter() - started, 1)
+            figures[f"{join.__name__}_cpu_s"] = round(spark_cpu_s() - cpu_s, 1)
             shares.append(rows.set_index(["region_id", "end", "category"])["share"])
     # Total variation: the share of a region's mixture that would have to move for the two to be equal.
     moved = shares[0].sub(shares[1], fill_value=0).abs().groupby(["region_id", "end"]).sum() / 2
