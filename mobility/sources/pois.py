@@ -18,7 +18,7 @@ from .settings import InputSettings
 from .shapes import FORMATS, OSM_FORMATS, read_features
 from .source import READERS, open_source
 from .times import Clock
-from .values import to_numpy
+from .values import as_text, to_numpy
 
 _OSM_KEYS = ("amenity", "shop", "tourism", "leisure", "office", "craft", "historic", "aeroway", "railway")
 _OSM_TAG = re.compile(r'"([^"]+)"=>"((?:[^"\\]|\\.)*)"')
@@ -61,6 +61,8 @@ def _rows_of(file: File, settings: InputSettings, timezone: str) -> Iterator[tup
     """Typed rows, and whether they come with weights."""
     if file.format in READERS and not _is_geoparquet(file):
         source = open_source([file], POIS, settings, timezone)
+        for raw in (raw for piece in source.pieces for raw in piece.raw() if "poi_weight" in raw):
+            _check_weights(raw["poi_weight"], file)
         yield source.read_all(), source.has("poi_weight")
         return
     is_osm = file.format in OSM_FORMATS
@@ -86,6 +88,16 @@ def _rows_of(file: File, settings: InputSettings, timezone: str) -> Iterator[tup
                 "Name one in input.columns.poi_category."
             )
         yield typed_rows(raw, POIS, Clock("UTC")), "poi_weight" in raw
+
+
+def _check_weights(weights: pa.Array, file: File) -> None:
+    """Elsewhere a comma is a decimal mark, but popularity does run into thousands."""
+    text = as_text(weights)
+    if len(unclear := text.filter(pc.match_substring_regex(text, r"^[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"))):
+        raise MobilityError(
+            f"{file.uri} has the weight {unclear[0].as_py()!r}, whose comma may mark thousands or decimals. "
+            "Write the weights without commas."
+        )
 
 
 def _is_geoparquet(file: File) -> bool:

@@ -83,6 +83,12 @@ def test_unusable_pois_are_counted_by_reason(tmp_path):
     }
 
 
+def test_a_weight_that_may_be_in_thousands_is_not_guessed(tmp_path):
+    (tmp_path / "a.csv").write_text('lon,lat,category,poi_weight\n8.5,47.3,Bar,"1,500"\n')
+    with pytest.raises(MobilityError, match="'1,500', whose comma"):
+        read(tmp_path / "a.csv")
+
+
 def test_a_map_without_categories_is_refused_with_the_fix(tmp_path):
     write_geojson(POIS.drop(columns="category"), tmp_path / "a.geojson")
     with pytest.raises(MobilityError, match=r"properties are visits.*poi_category"):
