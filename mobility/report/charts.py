@@ -116,6 +116,8 @@ def bars(labels: Sequence[Any], series: Series, x_label: str, y_label: str, perc
         for index, (name, values) in enumerate(series.items()):
             axes.bar(np.arange(len(labels)) + (index + 0.5) * width - 0.4, values, width, label=name)
         axes.set_xticks(range(0, len(labels), every), [str(label) for label in labels[::every]])
+        if sum(len(str(label)) for label in labels[::every]) > 36 and len(labels) > 7:
+            axes.tick_params(axis="x", labelsize=7)
         return _svg(axes, series, percent)
 
 

@@ -16,7 +16,7 @@ from .parts import Content, Figure, Section, Subject
 from .people import accuracy_figures, fix_figures, visit_figures
 
 _MAX_DRAWN = 6000
-_EXAMPLES, _EXAMPLE_VISITS = 3, 5
+_EXAMPLES, _EXAMPLE_VISITS = 4, 5
 
 
 def content(subject: Subject) -> Content:
@@ -140,7 +140,7 @@ def _examples(subject: Subject, shared: pd.DataFrame) -> Iterator[Figure]:
         )
         notes = ranked["reason"] if "reason" in ranked else [""] * len(ranked)
         rows = [
-            [f"{letter}  {note}" + "  ✓ the true next place" * (place == truth), f"{probability:.0%}"]
+            [f"{letter}\N{EM SPACE}{note}" + "  ✓ the true next place" * (place == truth), f"{probability:.0%}"]
             for letter, note, place, probability in zip(
                 letters, notes, ranked["place_id"], ranked["probability"], strict=True
             )

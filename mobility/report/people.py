@@ -28,7 +28,7 @@ def _short(value: float, units: dict[int, str]) -> str:
 def fix_figures(subject: Subject) -> Iterator[Figure]:
     intervals = subject.tables.facts("stays")["intervals"]
     for title, name, edges, units in (
-        ("Time between fixes", "gaps", GAP_EDGES_S, {1: "s", 60: "m", 3600: "h"}),
+        ("Time between fixes", "gaps", GAP_EDGES_S, {1: "s", 60: "min", 3600: "h"}),
         ("Distance between fixes", "steps", STEP_EDGES_M, {1: "m", 1000: "km"}),
     ):
         counts = np.array(intervals[name])

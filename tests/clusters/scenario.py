@@ -145,6 +145,7 @@ def train_on_ray(cleanup):
     node = ["ray", "start", "--block", "--node-ip-address=127.0.0.1", "--num-cpus=1", "--disable-usage-stats"]
     node += ["--object-store-memory=200000000"]
     head = start(cleanup, "ray-head", *node, "--head", "--dashboard-host=127.0.0.1", port=8265, **variables)
+    variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"  # or Ray refuses to join; the address is given
     other = start(
         cleanup, "ray-node", *node, "--address=127.0.0.1:6379", "--dashboard-agent-listen-port=0", **variables
     )
