@@ -16,8 +16,13 @@ _QUIET_AND_QUICK = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # a worker's report waits for the next check
 }
-# Each of these costs a process or a thread, and serves only clusters.
-_LOCAL = {**LOOPBACK_RAY, "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0", "RAY_TRAIN_METRICS_ENABLED": "0"}
+# The watcher and the metrics serve only clusters. At their usual low priority, workers starve on a busy laptop.
+_LOCAL = {
+    **LOOPBACK_RAY,
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_worker_niceness": "0",
+}
 
 
 @contextmanager

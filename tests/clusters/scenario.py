@@ -141,6 +141,8 @@ def train_on_ray(cleanup):
         "PYTHONPATH": without("pyspark", "py4j"),
         "PATH": str(Path(sys.executable).parent) + ":/usr/bin:/bin",
         **LOOPBACK_RAY,
+        "RAY_worker_niceness": "0",
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     }
     node = ["ray", "start", "--block", "--node-ip-address=127.0.0.1", "--num-cpus=1", "--disable-usage-stats"]
     node += ["--object-store-memory=200000000"]
