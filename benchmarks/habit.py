@@ -43,9 +43,7 @@ def strangers(config: str, *overrides: str) -> None:
     for half in np.array_split(users, 2):
         is_past = visits["user_id"].isin(half) & (visits["split"] != "test")
         # As test rows that are not targets, these are read as history and nothing else.
-        rows = visits.assign(
-            split=visits["split"].mask(is_past, "test"), is_target=visits["is_target"] & ~is_past
-        )
+        rows = visits.assign(split=visits["split"].mask(is_past, "test"), is_target=visits["is_target"] & ~is_past)
         with TemporaryDirectory() as folder:
             rows.to_parquet(file := Path(folder, "visits.parquet"))
             settings = {"name": "half", "timezone": project.config.timezone, "workspace": folder}
@@ -71,9 +69,7 @@ def transfer(config: str, other: str, *overrides: str) -> None:
         mobility.open(other, *overrides),
     )
     # The two data sets' ids mean different things, so none of the model's places may match.
-    histories = Histories.of_table(
-        there.tables.read("visits"), there.config.timezone, "elsewhere " + model.places
-    )
+    histories = Histories.of_table(there.tables.read("visits"), there.config.timezone, "elsewhere " + model.places)
     show(f"{config} on {other}:", model, histories, histories.samples("test"))
 
 

@@ -13,9 +13,7 @@ def measure(*command: object, **options) -> tuple[float, float]:
     process = psutil.Popen(list(map(str, command)), **options)
     while True:
         with suppress(psutil.Error):
-            peak = max(
-                peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)])
-            )
+            peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
         with suppress(psutil.TimeoutExpired):
             if code := process.wait(0.25):
                 raise subprocess.CalledProcessError(code, process.args)

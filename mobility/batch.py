@@ -42,9 +42,7 @@ def score(run: Run, store: Store, uri: str | None, top: int, hours: Sequence[str
     """Returns the name of the table that it wrote."""
     is_destination = run.settings.task == "destination"
     if bool(hours) != is_destination:
-        raise MobilityError(
-            "Give --hour, such as '2024-01-31 08:00', for a destination model, and for no other."
-        )
+        raise MobilityError("Give --hour, such as '2024-01-31 08:00', for a destination model, and for no other.")
     name = "expected_trips" if is_destination else "next_places"
     with TemporaryDirectory() as scratch, step("Scoring"):
         folder = store.download(uri, Path(scratch, "model"))
@@ -59,13 +57,9 @@ def score(run: Run, store: Store, uri: str | None, top: int, hours: Sequence[str
         if is_destination:
             rows, schema = _expected_trips(run, archive.name, hours), _EXPECTED_TRIPS
         else:
-            schema = pa.schema(
-                {column.name: _TYPES[column.type.name] for column in model.metadata.get_output_schema()}
-            )
+            schema = pa.schema({column.name: _TYPES[column.type.name] for column in model.metadata.get_output_schema()})
             rows = _next_places(run, archive.name, top, schema)
-        write_delta(
-            rows, schema, run.tables.path(name), Stamp(uuid4().hex, {"model": uri or store.champion_uri})
-        )
+        write_delta(rows, schema, run.tables.path(name), Stamp(uuid4().hex, {"model": uri or store.champion_uri}))
     say(f"  {run.tables.count(name):,} rows in {run.tables.path(name)}")
     return name
 
@@ -81,9 +75,7 @@ def _next_places(run: Run, archive: str, top: int, schema: pa.Schema) -> DataFra
         return pa.Table.from_pandas(answer, schema, preserve_index=False)
 
     visits = run.read(table).withColumn("group", shard_of("user_id") % groups)
-    return (
-        visits.repartition(groups, "group").groupBy("group").applyInArrow(predict, from_arrow_schema(schema))
-    )
+    return visits.repartition(groups, "group").groupBy("group").applyInArrow(predict, from_arrow_schema(schema))
 
 
 def _expected_trips(run: Run, archive: str, hours: Sequence[str]) -> DataFrame:

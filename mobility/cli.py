@@ -39,13 +39,9 @@ def demo(
 
 @commands.command()
 def init(
-    data: Annotated[
-        list[str], typer.Argument(help="Files or folders of fixes, visits, trips, roads, POIs or zones.")
-    ],
+    data: Annotated[list[str], typer.Argument(help="Files or folders of fixes, visits, trips, roads, POIs or zones.")],
     out: Annotated[Path | None, typer.Option(help="The config to write.")] = None,
-    timezone: Annotated[
-        str | None, typer.Option(help="The study area's; else found from coordinates.")
-    ] = None,
+    timezone: Annotated[str | None, typer.Option(help="The study area's; else found from coordinates.")] = None,
 ) -> None:
     """Look at data files, and write a config for them."""
     from .init import write_config
@@ -97,9 +93,7 @@ def export(
     table: Annotated[str, typer.Argument(help="A table's name, or od for an origin-destination matrix.")],
     out: Annotated[Path, typer.Option(help=_FILE)],
     overrides: Overrides = None,
-    first: Annotated[
-        str | None, typer.Option("--from", help="od: the first local date, as 2024-01-31.")
-    ] = None,
+    first: Annotated[str | None, typer.Option("--from", help="od: the first local date, as 2024-01-31.")] = None,
     last: Annotated[str | None, typer.Option("--to", help="od: the last local date.")] = None,
     days: Annotated[str | None, typer.Option(help="od: such as mon-fri or sat,sun.")] = None,
     hours: Annotated[str | None, typer.Option(help="od: such as 7-9, which is 07:00 to 09:59.")] = None,

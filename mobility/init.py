@@ -40,9 +40,7 @@ _BOUNDARY_POLYGONS = 10  # more than this are zones
 def write_config(data: Sequence[str], out: Path | None, timezone: str | None) -> Path:
     """`data` may also hold `input.key=value` settings, for files that need them."""
     overrides = [item for item in data if re.match(r"input\.[\w.]+=", item)]
-    reading = load_config(
-        {"name": "init", "timezone": timezone or "UTC", "input": {"fixes": "."}}, overrides
-    ).input
+    reading = load_config({"name": "init", "timezone": timezone or "UTC", "input": {"fixes": "."}}, overrides).input
     by_kind: dict[str, list[str]] = {}
     for location in (item for item in data if item not in overrides):
         by_kind.setdefault(_kind(location, reading), []).append(location)
@@ -58,9 +56,7 @@ def write_config(data: Sequence[str], out: Path | None, timezone: str | None) ->
     source = open_source(files, layout, reading, timezone or "UTC")
     sample = next(rows for piece in source.pieces for rows in piece.read(layout))
     timezone = timezone or _zone_of(sample, inputs)
-    stem = re.sub(r"\W+", "-", Path(re.sub(r"/[^/]*\*.*", "", inputs[main[0]])).name.partition(".")[0]).strip(
-        "-"
-    )
+    stem = re.sub(r"\W+", "-", Path(re.sub(r"/[^/]*\*.*", "", inputs[main[0]])).name.partition(".")[0]).strip("-")
     out = out or Path(f"{stem or 'mobility'}.yaml")
     if out.exists():
         raise MobilityError(f"{out} exists already. Choose another name with --out.")
@@ -97,9 +93,7 @@ def _kind(location: str, reading: InputSettings) -> str:
             continue
         if kind != "visits" or holds_visits(header, reading.columns):
             return kind
-    if file.format == ".parquet" and b"geo" in (
-        pq.read_schema(file.path, filesystem=file.system).metadata or {}
-    ):
+    if file.format == ".parquet" and b"geo" in (pq.read_schema(file.path, filesystem=file.system).metadata or {}):
         return _kind_of_map(file)
     raise MobilityError(f"This is not fixes, visits, trips or POIs. As fixes: {faults[-2]}")
 
@@ -134,14 +128,10 @@ def _zone_of(sample: Any, inputs: dict[str, str]) -> str:
     points = np.column_stack([to_numpy(kept[name]), to_numpy(kept[name.replace("lon", "lat")])])
     points = points[~np.isnan(points).any(axis=1)]
     if not len(points) and "zones" in inputs:
-        points = shapely.get_coordinates(
-            shapes.read_features(shapes.list_shapes(inputs["zones"])[0], "").shapes
-        )
+        points = shapely.get_coordinates(shapes.read_features(shapes.list_shapes(inputs["zones"])[0], "").shapes)
     zone = len(points) and get_tz(*np.median(points, axis=0).tolist())
     if not zone or zone.startswith(("Etc/", "Antarctica/")):
-        raise MobilityError(
-            "The files do not show the study area's time zone. Give it, as --timezone Asia/Shanghai."
-        )
+        raise MobilityError("The files do not show the study area's time zone. Give it, as --timezone Asia/Shanghai.")
     return zone
 
 

@@ -66,9 +66,7 @@ class Project:
         config = self.config
 
         def trips() -> tuple[int, int]:
-            counts = (
-                "SELECT count(CASE WHEN split = 'train' THEN 1 END) AS training, count(*) AS total FROM trips"
-            )
+            counts = "SELECT count(CASE WHEN split = 'train' THEN 1 END) AS training, count(*) AS total FROM trips"
             return tuple(job.tables.query(counts).to_pylist()[0].values())
 
         with self.workspace.locked():
@@ -113,9 +111,7 @@ class Project:
             )
             if write_report(subject, self.workspace) and logged:
                 self._store.client.log_artifact(training["run_id"], str(self.workspace.report))
-                self._store.client.set_tag(
-                    training["run_id"], "report_shows_people", str(subject.shows_people).lower()
-                )
+                self._store.client.set_tag(training["run_id"], "report_shows_people", str(subject.shows_people).lower())
         return self.workspace.report
 
     def table(self, name: str) -> pd.DataFrame:
@@ -129,14 +125,10 @@ class Project:
         from .export.matrix import od_matrix
 
         if table != "od" and any(selection.values()):
-            raise MobilityError(
-                "Dates, days and hours choose the trips of `od`, and apply to no other table."
-            )
+            raise MobilityError("Dates, days and hours choose the trips of `od`, and apply to no other table.")
         timezone = self.config.timezone
         batches = (
-            [od_matrix(self.tables, timezone, **selection)]
-            if table == "od"
-            else table_batches(self.tables, table)
+            [od_matrix(self.tables, timezone, **selection)] if table == "od" else table_batches(self.tables, table)
         )
         write_rows(map(Geometries(self.tables).add, batches), Path(out), timezone)
 

@@ -23,9 +23,7 @@ def read_queries(location: str, config: Config) -> pd.DataFrame:
         if rows[REASON].null_count < len(rows):
             # Answers are numbered by row, so none can be left out.
             row = pc.index(rows[REASON].is_valid(), True).as_py()
-            raise MobilityError(
-                f"Trip {row} of {location} cannot be used: {rows[REASON][row]}. Mend or drop it."
-            )
+            raise MobilityError(f"Trip {row} of {location} cannot be used: {rows[REASON][row]}. Mend or drop it.")
         return _frame(rows)
     files = list_source(location, FIXES)
     if _holds_visits(files[0], config):
@@ -39,9 +37,7 @@ def _read(files: list[File], layout: Layout, config: Config) -> pa.Table:
     # The mapping describes the training files. A file that has our own names needs none.
     present = {comparable(name) for name in read_header(files[0], layout, config.input)}
     columns = {ours: theirs for ours, theirs in config.input.columns.items() if comparable(theirs) in present}
-    return open_source(
-        files, layout, config.input.model_copy(update={"columns": columns}), config.timezone
-    ).read_all()
+    return open_source(files, layout, config.input.model_copy(update={"columns": columns}), config.timezone).read_all()
 
 
 def _holds_visits(file: File, config: Config) -> bool:
@@ -74,9 +70,7 @@ def _stays(location: str, fixes: pa.Table, config: Config) -> pd.DataFrame:
     _account(location, traces.counts)
     stays = traces.stays.drop_columns("fixes").to_pandas()
     if stays.empty:
-        raise MobilityError(
-            f"{location} holds no stay of {config.stays.model_dump()['min_duration']} to predict from."
-        )
+        raise MobilityError(f"{location} holds no stay of {config.stays.model_dump()['min_duration']} to predict from.")
     if without := len(traces.fix_days["user_id"].unique()) - stays["user_id"].nunique():
         say(f"No prediction for {without:,} users, whose fixes hold no stay")
     # A last stay that no later fix ended is still going on.

@@ -33,9 +33,7 @@ class SplitSettings(Settings):
         if dates and dates[0] >= dates[1]:
             raise ValueError("validation_from must come before test_from")
         if self.train_days and (dates or self.by == "user"):
-            raise ValueError(
-                "train_days rolls with the data, so it cannot be combined with dates or by: user"
-            )
+            raise ValueError("train_days rolls with the data, so it cannot be combined with dates or by: user")
         if dates and self.by == "user":
             raise ValueError("dates apply to everyone, so they cannot be combined with by: user")
         return self

@@ -19,8 +19,7 @@ def scored(metrics: dict[str, Any]) -> tuple[str, dict[str, dict[str, float]]]:
     models = metrics["models"] or metrics["validation"]
     # A user's own model is named by its path.
     return title, {
-        Path(name).name: {key: row[key] for key in HEADLINE_METRICS if key in row}
-        for name, row in models.items()
+        Path(name).name: {key: row[key] for key in HEADLINE_METRICS if key in row} for name, row in models.items()
     }
 
 
@@ -32,6 +31,4 @@ def show_metrics(metrics: dict[str, Any]) -> None:
     title, models = scored(metrics)
     say(f"\nPercent, on {title}{' of synthetic data' * metrics['synthetic']} ({shares(metrics)}):")
     keys = next(iter(models.values()))
-    show_table(
-        ["model", *keys], ([name, *(figure(key, row[key]) for key in keys)] for name, row in models.items())
-    )
+    show_table(["model", *keys], ([name, *(figure(key, row[key]) for key in keys)] for name, row in models.items()))

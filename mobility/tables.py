@@ -149,9 +149,7 @@ class Tables:
 
     def names(self) -> list[str]:
         return sorted(
-            entry.base_name
-            for entry in storage.listing(self.root)
-            if not entry.is_file and self.has(entry.base_name)
+            entry.base_name for entry in storage.listing(self.root) if not entry.is_file and self.has(entry.base_name)
         )
 
     def schema(self, name: str) -> pa.Schema:
@@ -197,9 +195,7 @@ class Tables:
     def sorted(self, name: str) -> pa.Table:
         """A whole table, in the order of its leading columns."""
         rows = self.read(name)
-        return rows.sort_by(
-            [(field.name, "ascending") for field in rows.schema if not field.type.num_fields][:4]
-        )
+        return rows.sort_by([(field.name, "ascending") for field in rows.schema if not field.type.num_fields][:4])
 
     def count(self, name: str) -> int:
         return self._open(name).count()
@@ -211,21 +207,15 @@ class Tables:
             self.facts(name)
             session.register(name, self._open(name))
         rows = pa.RecordBatchReader.from_stream(session.execute(sql)).read_all()
-        return rows.cast(
-            pa.schema(f.with_type(_TEXT) if pa.types.is_string_view(f.type) else f for f in rows.schema)
-        )
+        return rows.cast(pa.schema(f.with_type(_TEXT) if pa.types.is_string_view(f.type) else f for f in rows.schema))
 
     def digest(self) -> str:
         """Changes when any pinned table does."""
-        return fingerprint(
-            self.versions, [stamp and stamp.fingerprint for stamp in map(self.stamp, self.versions)]
-        )
+        return fingerprint(self.versions, [stamp and stamp.fingerprint for stamp in map(self.stamp, self.versions)])
 
     def write(self, name: str, rows: pa.Table | pa.RecordBatchReader, stamp: Stamp) -> None:
         note = CommitProperties(custom_metadata={"userMetadata": stamp.to_json()})
-        write_deltalake(
-            self.path(name), rows, mode="overwrite", schema_mode="overwrite", commit_properties=note
-        )
+        write_deltalake(self.path(name), rows, mode="overwrite", schema_mode="overwrite", commit_properties=note)
 
     def erase(self, name: str, rows: pc.Expression) -> int:
         """Remove rows for good, and count them: older versions go too, as do the statistics in their logs."""

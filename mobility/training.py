@@ -61,9 +61,7 @@ def _train(config: Config, workspace: Workspace, store: Store, job: Job, digest:
         with step(f"Training {label}") as update:
 
             def on_epoch(epoch: Epoch) -> None:
-                update(
-                    f"epoch {epoch['epoch']:.0f}, loss {epoch['loss']:.3f}, validation score {epoch['score']:.4f}"
-                )
+                update(f"epoch {epoch['epoch']:.0f}, loss {epoch['loss']:.3f}, validation score {epoch['score']:.4f}")
 
             result, out = train(config.task, job, plan, config.ray, workspace, digest, on_epoch)
         split = job.tables.facts(PREPARED[config.task][0])["split"]
@@ -73,9 +71,7 @@ def _train(config: Config, workspace: Workspace, store: Store, job: Job, digest:
             with step("Registering"):
                 tags["holds_user_data"] = str(result.holds_user_data).lower()
                 version = store.register(run_id, out / "model", tags)
-                verdict = challenge(
-                    store, version, out / "model", job.tables, shlex.quote(config.file or "CONFIG")
-                )
+                verdict = challenge(store, version, out / "model", job.tables, shlex.quote(config.file or "CONFIG"))
             say(verdict)
     facts = {"run_id": run_id, "version": version, "model": job.model.name, "tables": job.tables.digest()}
     stamp = Stamp(digest, {**facts, "metrics": metrics, "curves": result.curves})

@@ -28,9 +28,9 @@ def test_paths_follow_the_file_and_overrides_follow_the_current_folder(path):
 
 
 def test_the_resolved_config_reads_back_as_itself(path):
-    resolved = load_config(
-        path, ["split.validation_from=2024-01-01", "split.test_from=2024-02-01"]
-    ).model_dump(mode="json")
+    resolved = load_config(path, ["split.validation_from=2024-01-01", "split.test_from=2024-02-01"]).model_dump(
+        mode="json"
+    )
     assert load_config(resolved).model_dump(mode="json") == resolved
 
 
@@ -54,9 +54,7 @@ def test_a_mistake_is_named(path, override, message):
         load_config(path, [override])
 
 
-@pytest.mark.parametrize(
-    "config", sorted((Path(__file__).parents[1] / "conf").glob("*.yaml")), ids=lambda p: p.name
-)
+@pytest.mark.parametrize("config", sorted((Path(__file__).parents[1] / "conf").glob("*.yaml")), ids=lambda p: p.name)
 def test_the_shipped_configs_are_valid(config):
     assert Path(load_config(config).workspace).parent.name == "runs"
 

@@ -11,9 +11,7 @@ FIXES = "who,time,lon,lat\nu,2024-01-13 09:00,116.4,39.9\n"
 
 
 def test_the_written_config_is_the_one_that_made_the_tables(prepared, city, tmp_path, capfd):
-    data = [
-        str(city.parent / "data" / name) for name in ("synthetic_roads.geojson", "synthetic_fixes.parquet")
-    ]
+    data = [str(city.parent / "data" / name) for name in ("synthetic_roads.geojson", "synthetic_fixes.parquet")]
     project = mobility.open(write_config(data, tmp_path / "my city.yaml", "Atlantic/Azores"))
     shutil.copytree(prepared.workspace.tables, project.workspace.tables)
     project.prepare()

@@ -87,13 +87,9 @@ def _write_parquet(batches: Iterator[pa.Table], schema: pa.Schema, path: Path) -
 def _write_layer(batches: Iterator[pa.Table], schema: pa.Schema, path: Path, layer: str) -> None:
     import pyogrio
 
-    reader = pa.RecordBatchReader.from_batches(
-        schema, (part for batch in batches for part in batch.to_batches())
-    )
+    reader = pa.RecordBatchReader.from_batches(schema, (part for batch in batches for part in batch.to_batches()))
     spatial = (
-        {"geometry_name": GEOMETRY, "geometry_type": "Unknown", "crs": "EPSG:4326"}
-        if GEOMETRY in schema.names
-        else {}
+        {"geometry_name": GEOMETRY, "geometry_type": "Unknown", "crs": "EPSG:4326"} if GEOMETRY in schema.names else {}
     )
     driver = (
         {"driver": "GPKG", "DATETIME_PRECISION": "MILLISECOND"}

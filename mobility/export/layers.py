@@ -36,9 +36,7 @@ class Geometries:
         if "lon" in names:
             shapes = _wkb(self._positions(rows, ""), shapely.points)
             if GEOMETRY in names:
-                return rows.drop_columns(GEOMETRY).append_column(
-                    GEOMETRY, pc.coalesce(rows[GEOMETRY], shapes)
-                )
+                return rows.drop_columns(GEOMETRY).append_column(GEOMETRY, pc.coalesce(rows[GEOMETRY], shapes))
         elif ends := next((ends for ends in _ENDS if f"{ends[0]}id" in names), None):
             shapes = _wkb(np.stack([self._positions(rows, end) for end in ends], axis=1), shapely.linestrings)
         elif GEOMETRY not in names and self._key in names and self._places is not None:

@@ -3,8 +3,8 @@
 import math
 import time
 from collections.abc import Callable
-from tempfile import TemporaryDirectory
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch

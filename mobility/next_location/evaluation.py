@@ -77,9 +77,7 @@ def novelty(histories: Histories, samples: Samples, training_place_ids: np.ndarr
 def prediction_rows(
     model: str, outcomes: Outcomes, histories: Histories, samples: Samples, flags: dict[str, np.ndarray]
 ) -> pa.Table:
-    targets = histories.table.select(["user_id", "position", "started_at", "place_id"]).take(
-        samples.current + 1
-    )
+    targets = histories.table.select(["user_id", "position", "started_at", "place_id"]).take(samples.current + 1)
     missed, silent = outcomes.ranks.ties == 0, outcomes.top_place < 0
     columns = {
         **dict(zip(targets.column_names, targets.columns, strict=True)),
@@ -87,9 +85,7 @@ def prediction_rows(
         "rank": pa.array(outcomes.ranks.best, mask=missed),
         "ties": pa.array(outcomes.ranks.ties, mask=missed),
         "probability": np.nan_to_num(outcomes.probability),
-        "top_place_id": pa.array(
-            histories.place_ids(np.maximum(outcomes.top_place, 0)), pa.string(), mask=silent
-        ),
+        "top_place_id": pa.array(histories.place_ids(np.maximum(outcomes.top_place, 0)), pa.string(), mask=silent),
         "top_probability": pa.array(outcomes.top_probability, mask=silent),
         **flags,
     }

@@ -10,18 +10,14 @@ from ..tables import Tables
 def graph_of(sources: np.ndarray, targets: np.ndarray, weights: np.ndarray, nodes: int) -> csr_array:
     """Repeated edges add up. Staying put is not a move, so loops are dropped."""
     moves = sources != targets
-    graph = csr_array(
-        (weights[moves].astype(np.float64), (sources[moves], targets[moves])), shape=(nodes, nodes)
-    )
+    graph = csr_array((weights[moves].astype(np.float64), (sources[moves], targets[moves])), shape=(nodes, nodes))
     graph.sum_duplicates()
     return graph
 
 
 def place_graph(tables: Tables, place_ids: np.ndarray) -> csr_array:
     edges, places = tables.read("transitions"), pd.Index(place_ids)
-    sources, targets = (
-        places.get_indexer(np.asarray(edges[end])) for end in ("from_place_id", "to_place_id")
-    )
+    sources, targets = (places.get_indexer(np.asarray(edges[end])) for end in ("from_place_id", "to_place_id"))
     return graph_of(sources, targets, np.asarray(edges["transitions"]), len(places))
 
 

@@ -41,21 +41,15 @@ class Histories:
         self.known_places, self.other_places = known_places, place_ids[unknown]
 
         self.started = epoch_seconds(visits["started_at"])
-        self.last_seen = epoch_seconds(
-            pc.coalesce(visits["last_seen_at"], visits["finished_at"], visits["started_at"])
-        )
-        self.finished = epoch_seconds(
-            pc.coalesce(visits["finished_at"], visits["last_seen_at"], visits["started_at"])
-        )
+        self.last_seen = epoch_seconds(pc.coalesce(visits["last_seen_at"], visits["finished_at"], visits["started_at"]))
+        self.finished = epoch_seconds(pc.coalesce(visits["finished_at"], visits["last_seen_at"], visits["started_at"]))
         self.started_local = local_seconds(self.started, timezone)
         # User u's visits are bounds[u] up to bounds[u + 1].
         self.bounds = np.searchsorted(self.user, np.arange(len(self.user_ids) + 1))
 
     @classmethod
     def of_table(cls, visits: pa.Table, timezone: str, known_places: pd.Index) -> Self:
-        return cls(
-            visits.sort_by([("user_id", "ascending"), ("position", "ascending")]), timezone, known_places
-        )
+        return cls(visits.sort_by([("user_id", "ascending"), ("position", "ascending")]), timezone, known_places)
 
     @property
     def place_count(self) -> int:

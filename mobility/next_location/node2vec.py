@@ -57,13 +57,9 @@ def random_walks(graph: csr_array, settings: Node2vecSettings, seed: int) -> np.
     return _walk(bounds, targets, cumulative, starts, settings.walk_length, settings.p, settings.q, seed)
 
 
-def node_vectors(
-    graph: csr_array, width: int, settings: Node2vecSettings, seed: int, cache: Path
-) -> np.ndarray:
+def node_vectors(graph: csr_array, width: int, settings: Node2vecSettings, seed: int, cache: Path) -> np.ndarray:
     """[nodes, width], centred and scaled to unit variance like a fresh embedding."""
-    edges = hashlib.sha256(
-        graph.indptr.tobytes() + graph.indices.tobytes() + graph.data.tobytes()
-    ).hexdigest()
+    edges = hashlib.sha256(graph.indptr.tobytes() + graph.indices.tobytes() + graph.data.tobytes()).hexdigest()
     key = fingerprint(edges, width, settings.p, settings.q, settings.walks, settings.walk_length, seed)
     path = cache / f"node2vec-{key}.npy"
     if not path.exists():

@@ -71,9 +71,7 @@ class Predictor:
                 **scores.explain(chosen),
             }
             named = ~np.isnan(probability)
-            parts.append(
-                {name: np.broadcast_to(values, chosen.shape)[named] for name, values in columns.items()}
-            )
+            parts.append({name: np.broadcast_to(values, chosen.shape)[named] for name, values in columns.items()})
         found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         user, place = found.pop("user"), found.pop("place")
         lon, lat = self._positions(histories, user, place)
@@ -97,34 +95,26 @@ class Predictor:
         if getattr(self.model.settings, "arrival_time", False):
             visits["arrival_at"] = "2024-01-08T17:30:00Z"
         return (
-            visits.assign(place_id=["synthetic home", "synthetic office"])
-            if self.scheme.method == "given"
-            else visits
+            visits.assign(place_id=["synthetic home", "synthetic office"]) if self.scheme.method == "given" else visits
         )
 
     @torch.no_grad()
     def score_validation(self, rows: pa.Table) -> tuple[float, float]:
         histories = Histories.of_table(rows, self.card.timezone, self.model.places)
         samples = histories.samples(VALIDATION)
-        return float(
-            evaluate(self.model.scorer(histories), histories, samples).ranks.reciprocal().sum()
-        ), len(samples)
+        return float(evaluate(self.model.scorer(histories), histories, samples).ranks.reciprocal().sum()), len(samples)
 
     def _placed(self, visits: pa.Table) -> pa.Table:
         """Coordinates decide the place, unless the model was trained on the data's own ids."""
         if self.scheme.method == "given":
             if visits["place_id"].null_count:
-                raise MobilityError(
-                    "This model was trained on given place ids, so every visit needs a place_id."
-                )
+                raise MobilityError("This model was trained on given place ids, so every visit needs a place_id.")
             return visits
         lon, lat = to_numpy(visits["lon"]), to_numpy(visits["lat"])
         located = ~np.isnan(lon + lat)
         ids = np.empty(len(visits), object) if located.all() else np.array(visits["place_id"])
         ids[located] = self.scheme.assign(lon[located], lat[located])
-        return visits.set_column(
-            visits.column_names.index("place_id"), "place_id", pa.array(ids, pa.string())
-        )
+        return visits.set_column(visits.column_names.index("place_id"), "place_id", pa.array(ids, pa.string()))
 
     def _positions(self, histories: Histories, user: np.ndarray, place: np.ndarray) -> np.ndarray:
         """[2, rows]: the model's own position of a place, else the scheme's, else where this user saw it."""
@@ -137,9 +127,7 @@ class Predictor:
             distinct, repeat = np.unique(place[~known], return_inverse=True)
             position[:, ~known] = np.array(self.scheme.centres(histories.place_ids(distinct)))[:, repeat]
         else:
-            keys, first = np.unique(
-                histories.user * histories.place_count + histories.place, return_index=True
-            )
+            keys, first = np.unique(histories.user * histories.place_count + histories.place, return_index=True)
             visit = first[np.searchsorted(keys, (user * histories.place_count + place)[~known])]
             position[:, ~known] = histories.lon[visit], histories.lat[visit]
         return position
@@ -170,9 +158,5 @@ def _in_order(visits: pa.Table) -> pa.Table:
 def _questions(histories: Histories) -> Samples:
     """One sample per user: at `as_of` if they are still at their last place, else when last seen there."""
     current = histories.bounds[1:] - 1
-    as_of, arrival = (
-        _per_user(histories.table, column, histories.user) for column in ("as_of", "arrival_at")
-    )
-    return histories.pose(
-        current, np.where(as_of < 0, histories.last_seen[current], as_of), arrival, as_of >= 0
-    )
+    as_of, arrival = (_per_user(histories.table, column, histories.user) for column in ("as_of", "arrival_at"))
+    return histories.pose(current, np.where(as_of < 0, histories.last_seen[current], as_of), arrival, as_of >= 0)

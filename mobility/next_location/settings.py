@@ -70,9 +70,7 @@ class RemvlSettings(WindowSettings, Node2vecSettings):
         return self
 
 
-Evidence = Literal[
-    "recency", "transitions", "time", "duration", "distance", "others", "categories", "semantics"
-]
+Evidence = Literal["recency", "transitions", "time", "duration", "distance", "others", "categories", "semantics"]
 
 
 class HabitSettings(ModelSettings):
@@ -187,9 +185,7 @@ class OwnSettings(WindowSettings):
     def source(self) -> str:
         path = Path(self.name.rpartition(":")[0])
         if not path.is_file():
-            raise MobilityError(
-                f"There is no file {path}, which `model` names. Check the path before the colon."
-            )
+            raise MobilityError(f"There is no file {path}, which `model` names. Check the path before the colon.")
         return path.read_text(encoding="utf-8-sig")
 
     def depends_on(self) -> list[str]:

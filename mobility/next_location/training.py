@@ -36,9 +36,7 @@ def plan(job: Job) -> Plan:
     for period in (TRAIN, VALIDATION):
         if not pc.sum(users[f"{period}_targets"]).as_py():
             reasons = pc.value_counts(users["reason"].drop_null()).to_pylist()
-            why = "".join(
-                f" {reason['counts']} of {len(users)} users: {reason['values']}." for reason in reasons
-            )
+            why = "".join(f" {reason['counts']} of {len(users)} users: {reason['values']}." for reason in reasons)
             raise MobilityError(
                 f"The {period} period has no visit to predict.{why} Give a longer history, relax the "
                 "`users` and `stays` settings, or move the split; the `users` table has each person's fate."
@@ -49,9 +47,7 @@ def plan(job: Job) -> Plan:
 def train(job: Job, plan: Plan, worker: Worker, out: Path) -> Result:
     torch.manual_seed(job.seed)
     model = forecaster_class(job.model)(plan.knowledge, job.model)
-    histories = Histories.of_table(
-        job.tables.read("visits", where=worker.own_rows), job.timezone, model.places
-    )
+    histories = Histories.of_table(job.tables.read("visits", where=worker.own_rows), job.timezone, model.places)
     validation, test = histories.samples(VALIDATION), histories.samples(TEST)
     model.network.to(worker.device)
     scorer = model.scorer(histories)

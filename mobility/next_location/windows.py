@@ -137,9 +137,7 @@ class Windows:
         on_device = self._tensor(index)
         batch = {name: values[on_device] for name, values in self._visits.items()}
         # No visit is known to last beyond the moment of asking, and the current one lasts until then.
-        so_far_h = self._tensor(
-            ((samples.posed[:, None] - histories.started[index]) / HOUR_S).astype(np.float32)
-        )
+        so_far_h = self._tensor(((samples.posed[:, None] - histories.started[index]) / HOUR_S).astype(np.float32))
         is_current = on_device == on_device[:, -1:]
         batch["duration_h"] = torch.where(is_current, so_far_h, torch.minimum(batch["duration_h"], so_far_h))
         return {**batch, "user": batch["user"][:, 0], "length": self._tensor(length)}

@@ -22,13 +22,9 @@ def road_blocks(spark: SparkSession, roads: np.ndarray, rules: SchemeRules) -> p
     faces = _faces(spark, roads, crs)
     if not len(faces):
         raise MobilityError("The roads enclose no block. Give a larger network, or set the method to h3.")
-    pieces = [
-        piece for block in merge_slivers(faces, rules) for piece in split_huge(block, rules.max_block_m2)
-    ]
+    pieces = [piece for block in merge_slivers(faces, rules) for piece in split_huge(block, rules.max_block_m2)]
     blocks = shapely.normalize(reproject(np.array(pieces), crs, "EPSG:4326"))
-    ids = [
-        f"block:{lon:.6f}:{lat:.6f}" for lon, lat in shapely.get_coordinates(shapely.point_on_surface(blocks))
-    ]
+    ids = [f"block:{lon:.6f}:{lat:.6f}" for lon, lat in shapely.get_coordinates(shapely.point_on_surface(blocks))]
     return pa.table([ids, [None] * len(ids), shapely.to_wkb(blocks)], schema=SCHEMAS["areas"])
 
 
@@ -87,9 +83,7 @@ def merge_slivers(faces: np.ndarray, rules: SchemeRules) -> list[shapely.Geometr
         area[into] += size
         perimeter[into] += perimeter[face] - 2 * shared
         heapq.heappush(queue, (area[into], into))
-    return [
-        faces[group[0]] if len(group) == 1 else shapely.union_all(faces[group]) for group in members.values()
-    ]
+    return [faces[group[0]] if len(group) == 1 else shapely.union_all(faces[group]) for group in members.values()]
 
 
 def split_huge(block: shapely.Geometry, max_m2: float) -> list[shapely.Geometry]:

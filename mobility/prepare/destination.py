@@ -128,7 +128,7 @@ def _flows(run: Run, scheme: PlaceScheme, method: str, place_facts: dict[str, An
     trips, facts = run.read("trips"), run.tables.facts("trips")
     facts |= period_facts(trips, "started_at", "origin_id", "destination_id")
     rules = run.settings.regions
-    choice = {"rules": fingerprint(place_facts, rules.count), "until": facts["trained_until"] or 0}
+    choice: dict[str, Any] = {"rules": fingerprint(place_facts, rules.count), "until": facts["trained_until"] or 0}
     places = place_traffic(trips, scheme, method == "polygons", choice["until"]).persist()
     regions = busiest_regions(places, scheme, rules.count)
     if earlier := _earlier_choice(run, choice["rules"], facts["validation_from"]):

@@ -29,9 +29,7 @@ def read_source(
     reshape: Callable[[Iterator[tuple[int, pa.Table]]], Iterator[pa.Table]],
 ) -> DataFrame:
     """Read with Arrow inside Spark's tasks. `reshape` turns (piece number, typed rows) into `schema`."""
-    tasks = min(
-        len(source.pieces), max(spark.sparkContext.defaultParallelism, source.estimated_rows // _TASK_ROWS)
-    )
+    tasks = min(len(source.pieces), max(spark.sparkContext.defaultParallelism, source.estimated_rows // _TASK_ROWS))
     shares: list[list[tuple[int, Piece]]] = [[] for _ in range(tasks)]
     done = 0
     for number, piece in enumerate(source.pieces):

@@ -23,8 +23,6 @@ def count_intervals(
         "steps": (STEP_EDGES_M, distance_m(lon[first], lat[first], lon[first + 1], lat[first + 1])),
     }
     return {
-        name: np.bincount(np.searchsorted(edges, values), stride[user[first]], len(edges) + 1).astype(
-            np.int64
-        )
+        name: np.bincount(np.searchsorted(edges, values), stride[user[first]], len(edges) + 1).astype(np.int64)
         for name, (edges, values) in apart.items()
     }

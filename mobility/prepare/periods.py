@@ -72,9 +72,7 @@ def period_facts(rows: DataFrame, *identity: str) -> dict[str, Any]:
     """What tells whether a model has trained on another's validation rows."""
     training, started = F.col("split") == TRAIN, F.unix_seconds("started_at")
     summary = rows.agg(
-        F.sum(F.when(training, F.xxhash64(*identity).cast("decimal(38,0)")))
-        .cast("string")
-        .alias("train_rows"),
+        F.sum(F.when(training, F.xxhash64(*identity).cast("decimal(38,0)"))).cast("string").alias("train_rows"),
         F.max(F.when(training, started)).alias("trained_until"),
         F.min(F.when(F.col("split") == VALIDATION, started)).alias("validation_from"),
     )

@@ -49,19 +49,14 @@ def describe_places(visits: DataFrame, scheme: PlaceScheme) -> pa.Table:
     # Decimals add up the same in any order.
     exact = {axis: F.col(axis).cast("decimal(12,8)") for axis in ("lon", "lat")}
     summary = visits.groupBy("place_id").agg(
-        *(
-            F.coalesce(F.avg(in_training(x)), F.avg(x)).cast("double").alias(axis)
-            for axis, x in exact.items()
-        ),
+        *(F.coalesce(F.avg(in_training(x)), F.avg(x)).cast("double").alias(axis) for axis, x in exact.items()),
         F.mode(in_training(F.col("category")), deterministic=True).alias("category"),
         F.count(in_training(F.lit(1))).alias("train_visits"),
         F.count_distinct(in_training(F.col("user_id"))).alias("train_users"),
     )
     places = summary.limit(MAX_PLACES + 1).toArrow().sort_by("place_id")
     if len(places) > MAX_PLACES:
-        raise MobilityError(
-            f"The visits cover over {MAX_PLACES:,} places. Use larger places, or a smaller area."
-        )
+        raise MobilityError(f"The visits cover over {MAX_PLACES:,} places. Use larger places, or a smaller area.")
     ids = np.asarray(places["place_id"])
     columns = dict(zip(places.column_names, places.columns, strict=True))
     if scheme.method != "given":

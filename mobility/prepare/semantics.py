@@ -14,9 +14,7 @@ def _night_seconds_until(local_s: Column) -> Column:
     time_of_day = local_s % DAY_S
     whole_nights = F.floor(local_s / DAY_S) * (DAY_S - _NIGHT_BEGINS_S + _NIGHT_ENDS_S)
     return (
-        whole_nights
-        + F.least(time_of_day, F.lit(_NIGHT_ENDS_S))
-        + F.greatest(time_of_day - _NIGHT_BEGINS_S, F.lit(0))
+        whole_nights + F.least(time_of_day, F.lit(_NIGHT_ENDS_S)) + F.greatest(time_of_day - _NIGHT_BEGINS_S, F.lit(0))
     )
 
 

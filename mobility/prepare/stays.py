@@ -33,9 +33,7 @@ _FINDINGS = pa.schema({name: pa.list_(pa.struct(schema)) for name, schema in _PA
 
 def _blocks(fixes: pa.Table, groups: int) -> Iterator[pa.Table]:
     users = fixes["user_id"].combine_chunks().dictionary_encode()
-    group_of_user = np.array(
-        [zlib.crc32(user.encode()) % groups for user in users.dictionary.to_pylist()] + [0]
-    )
+    group_of_user = np.array([zlib.crc32(user.encode()) % groups for user in users.dictionary.to_pylist()] + [0])
     group = group_of_user[np.asarray(users.indices.fill_null(-1))]
     fixes = fixes.set_column(fixes.column_names.index("user_id"), "user_id", users)
     if np.any(np.diff(group) < 0):
@@ -57,9 +55,7 @@ def _blocks(fixes: pa.Table, groups: int) -> Iterator[pa.Table]:
 def _unpacked(block: pa.BinaryScalar, schema: pa.Schema) -> pa.Table:
     fixes = pa.ipc.open_stream(block.as_buffer()).read_all()
     present = fixes.column_names
-    columns = [
-        fixes[f.name].cast(f.type) if f.name in present else pa.nulls(len(fixes), f.type) for f in schema
-    ]
+    columns = [fixes[f.name].cast(f.type) if f.name in present else pa.nulls(len(fixes), f.type) for f in schema]
     return pa.table(columns, schema=schema)
 
 
@@ -80,10 +76,7 @@ def detect_stays(spark: SparkSession, source: Source, settings: Preparation) -> 
         found = analyse_traces(fixes, clean, rules, timezone)
         counts = pa.table([list(found.counts), list(found.counts.values())], schema=_COUNTS)
         parts = (found.stays, found.fix_days, counts, pa.table(found.intervals))
-        lists = [
-            pa.ListArray.from_arrays([0, len(part)], part.to_struct_array().combine_chunks())
-            for part in parts
-        ]
+        lists = [pa.ListArray.from_arrays([0, len(part)], part.to_struct_array().combine_chunks()) for part in parts]
         return pa.table(lists, schema=_FINDINGS)
 
     # An explicit count, since Spark would size the partitions by bytes and give one task all the work.
@@ -96,6 +89,4 @@ def detect_stays(spark: SparkSession, source: Source, settings: Preparation) -> 
         counts.update(dict(summary["counts"]))
     intervals = np.sum([summary["intervals"] for summary in summaries], axis=0).T.tolist()
     tables = {name: findings.select(F.inline(name)) for name in ("stays", "fix_days")}
-    return Output(
-        tables, {"fixes": counts}, {"intervals": dict(zip(_INTERVALS.names, intervals, strict=True))}
-    )
+    return Output(tables, {"fixes": counts}, {"intervals": dict(zip(_INTERVALS.names, intervals, strict=True))})

@@ -39,9 +39,7 @@ def analyse_traces(fixes: pa.Table, clean: CleanRules, rules: StayRules, timezon
     time = np.asarray(fixes["time"].cast(pa.int64()).fill_null(0))
     lon, lat = to_numpy(fixes["lon"]), to_numpy(fixes["lat"])
     accuracy = to_numpy(fixes["accuracy_m"])
-    counts = Counter(
-        {row["values"]: row["counts"] for row in pc.value_counts(fixes[REASON].drop_null()).to_pylist()}
-    )
+    counts = Counter({row["values"]: row["counts"] for row in pc.value_counts(fixes[REASON].drop_null()).to_pylist()})
     read_per_user = np.bincount(user, minlength=len(user_ids))[: len(user_ids)]
 
     if read_per_user.max(initial=0) > MAX_USER_FIXES:
@@ -98,9 +96,7 @@ def _fix_days(
     starts, losers = quarters[new_day], np.flatnonzero(rejected)
     columns = [
         user_ids.take(np.concatenate([user[starts], losers])),
-        pa.concat_arrays(
-            [pa.array(day[new_day].astype(np.int32), pa.date32()), pa.nulls(len(losers), pa.date32())]
-        ),
+        pa.concat_arrays([pa.array(day[new_day].astype(np.int32), pa.date32()), pa.nulls(len(losers), pa.date32())]),
         np.concatenate([np.diff(starts, append=len(user)), np.zeros_like(losers)]),
         np.concatenate([np.zeros_like(starts), rejected[losers]]),
     ]

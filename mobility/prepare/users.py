@@ -9,9 +9,7 @@ from .frames import local_seconds
 from .settings import Preparation
 
 
-def judge_users(
-    visits: DataFrame, fix_days: DataFrame | None, settings: Preparation, as_given: bool
-) -> DataFrame:
+def judge_users(visits: DataFrame, fix_days: DataFrame | None, settings: Preparation, as_given: bool) -> DataFrame:
     """One row per user, with `kept`, `reason`, and `trains`: whether their training rows are learned from.
 
     That is judged on the training period alone, so that later rows cannot change a model.
@@ -19,9 +17,7 @@ def judge_users(
     rules, training = settings.users, F.col("split") == TRAIN
     started = F.unix_seconds("started_at")
     earliest = F.lag(started, rules.min_samples - 1).over(Window.partitionBy("user_id").orderBy("position"))
-    fills_window = (F.col("position") >= rules.min_samples) & (
-        started - earliest <= rules.window.total_seconds()
-    )
+    fills_window = (F.col("position") >= rules.min_samples) & (started - earliest <= rules.window.total_seconds())
     users = (
         visits.withColumn("fills_window", fills_window | F.lit(as_given))
         .groupBy("user_id")
@@ -29,9 +25,7 @@ def judge_users(
             F.count("*").alias("visits"),
             F.bool_or("fills_window").alias("has_window"),
             F.bool_or(F.col("fills_window") & training).alias("trains"),
-            F.max(F.when(training, F.floor(local_seconds("finished_at", settings.timezone) / DAY_S))).alias(
-                "last_day"
-            ),
+            F.max(F.when(training, F.floor(local_seconds("finished_at", settings.timezone) / DAY_S))).alias("last_day"),
             *(
                 F.count_if(F.col("is_target") & (F.col("split") == period)).alias(f"{period}_targets")
                 for period in (TRAIN, VALIDATION, TEST)
@@ -54,9 +48,7 @@ def judge_users(
             )
         )
         dense_in_training = F.coalesce("train_fixes_per_day", F.lit(0)) >= rules.min_fixes_per_day
-        users = density.join(users, "user_id", "left").withColumn(
-            "trains", F.col("trains") & dense_in_training
-        )
+        users = density.join(users, "user_id", "left").withColumn("trains", F.col("trains") & dense_in_training)
         sparse = F.col("fixes") < F.col("active_days") * rules.min_fixes_per_day
     users = users.fillna(False, ["trains", "has_window"]).fillna(0, ["visits"])
 
@@ -73,9 +65,7 @@ def judge_users(
         users = users.withColumn("reason", _unless_drawn(rules.sample_users, settings.seed))
     kept = F.col("reason").isNull()
     trains = kept & F.col("trains")
-    targets = {
-        f"{period}_targets": trains if period == TRAIN else kept for period in (TRAIN, VALIDATION, TEST)
-    }
+    targets = {f"{period}_targets": trains if period == TRAIN else kept for period in (TRAIN, VALIDATION, TEST)}
     used = {name: F.when(counts, F.col(name)).otherwise(0) for name, counts in targets.items()}
     return users.withColumns({"kept": kept, "trains": trains, **used})
 

@@ -46,9 +46,7 @@ def read_visits(spark: SparkSession, source: Source, scheme: PlaceScheme, as_giv
     rows = rows.withColumn(REASON, F.coalesce(REASON, unplaced))
     if not as_given:
         same = Window.partitionBy(REASON, "user_id", "started_at", "place_id", "lon", "lat")
-        repeated = (
-            F.row_number().over(same.orderBy(F.desc("finished_at"), F.desc("last_seen_at"), "category")) > 1
-        )
+        repeated = F.row_number().over(same.orderBy(F.desc("finished_at"), F.desc("last_seen_at"), "category")) > 1
         rows = rows.withColumn(REASON, F.coalesce(REASON, F.when(repeated, DUPLICATE)))
     return rows.localCheckpoint()
 
@@ -93,14 +91,10 @@ def _with_periods(rows: DataFrame, settings: Preparation) -> tuple[DataFrame, st
     split, why = settings.split, ""
     if split.by != "user":
         end = F.unix_seconds(F.coalesce("finished_at", "last_seen_at", "started_at"))
-        ended = rows.withColumn(
-            "ended_s", F.max(end).over(_in_order().rowsBetween(Window.unboundedPreceding, 0))
-        )
+        ended = rows.withColumn("ended_s", F.max(end).over(_in_order().rowsBetween(Window.unboundedPreceding, 0)))
         cuts = time_cuts(ended, F.col("ended_s"), split, settings.timezone)
         outside = outside_window(F.col("ended_s"), cuts, split)
-        by_time = ended.withColumn(
-            "split", F.when(outside, HISTORY).otherwise(period_of(F.col("ended_s"), *cuts))
-        )
+        by_time = ended.withColumn("split", F.when(outside, HISTORY).otherwise(period_of(F.col("ended_s"), *cuts)))
         if split.by == "time" or split.validation_from or split.train_days:
             return by_time, describe_cuts(cuts, settings.timezone, split.train_days)
         last = F.col("ended_s") >= cuts[1 if split.test else 0]

@@ -50,9 +50,7 @@ def package_model(folder: Path, destination: Path) -> None:
     answer = predictor.predict(example)
     types = {"i": "long", "f": "double", "b": "boolean"}
     signature = ModelSignature(
-        Schema(
-            [ColSpec(kind, name, required=name == "started_at") for name, kind in predictor.INPUT.items()]
-        ),
+        Schema([ColSpec(kind, name, required=name == "started_at") for name, kind in predictor.INPUT.items()]),
         Schema([ColSpec(types.get(answer[name].dtype.kind, "string"), name) for name in answer]),
         ParamSchema([ParamSpec("top", "long", DEFAULT_TOP)]),
     )

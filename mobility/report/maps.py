@@ -66,9 +66,7 @@ class View:
             lines = shapely.boundary(shapely.from_wkb(tables.read("areas")["geometry"].to_pylist()))
         elif inputs.boundary:
             lines = shapely.boundary(
-                np.concatenate(
-                    [read_features(file, "multipolygons").shapes for file in list_shapes(inputs.boundary)]
-                )
+                np.concatenate([read_features(file, "multipolygons").shapes for file in list_shapes(inputs.boundary)])
             )
         lines = shapely.get_parts(self._placed(lines))
         lines = lines[np.argsort(-shapely.length(lines), kind="stable")]
@@ -97,9 +95,7 @@ class View:
     def arcs(self, start: tuple[Any, Any], end: tuple[Any, Any], widths: Any, kind: str) -> Markup:
         """Curves that bend to the right of travel, so that the two directions stay apart."""
         return Markup("").join(
-            Markup(
-                '<path class="{}" stroke-width="{:.1f}" d="M{:.0f} {:.0f}Q{:.0f} {:.0f} {:.0f} {:.0f}"/>'
-            ).format(
+            Markup('<path class="{}" stroke-width="{:.1f}" d="M{:.0f} {:.0f}Q{:.0f} {:.0f} {:.0f} {:.0f}"/>').format(
                 kind, width, x1, y1, (x1 + x2) / 2 - (y2 - y1) / 6, (y1 + y2) / 2 + (x2 - x1) / 6, x2, y2
             )
             for x1, y1, x2, y2, width in zip(
@@ -121,9 +117,9 @@ class View:
         decade = 10 ** math.floor(math.log10(metres * WIDTH / 6))
         bar_m = max(step * decade for step in (1, 2, 5) if step * decade <= metres * WIDTH / 6)
         label = f"{bar_m / 1000:g} km" if bar_m >= 1000 else f"{bar_m:g} m"
-        bar = Markup(
-            '<g class="scale"><path d="M80 {0}h{1:.0f}"/><text x="80" y="{2}">{3}</text></g>'
-        ).format(HEIGHT - 80, bar_m / metres, HEIGHT - 110, label)
+        bar = Markup('<g class="scale"><path d="M80 {0}h{1:.0f}"/><text x="80" y="{2}">{3}</text></g>').format(
+            HEIGHT - 80, bar_m / metres, HEIGHT - 110, label
+        )
         frame = Markup('<svg class="map" viewBox="0 0 {} {}" role="img">{}{}{}</svg>')
         return frame.format(WIDTH, HEIGHT, self._tiles(), Markup("").join(layers), bar)
 
@@ -149,9 +145,7 @@ class View:
 
 
 def group(kind: str, content: Markup, name: str = "") -> Markup:
-    return Markup('<g class="{}"{}>{}</g>').format(
-        kind, Markup(' id="{}"').format(name) if name else "", content
-    )
+    return Markup('<g class="{}"{}>{}</g>').format(kind, Markup(' id="{}"').format(name) if name else "", content)
 
 
 def reuse(name: str) -> Markup:

@@ -17,19 +17,13 @@ Trials = Sequence[dict[str, Any]]  # one per seed
 _CHOSEN_BY = {"next-location": "mrr", "destination": "log_loss"}
 
 
-def tabulate(
-    task: str, variants: Sequence[Variant], trials: Sequence[Trials], with_baselines: bool
-) -> pd.DataFrame:
+def tabulate(task: str, variants: Sequence[Variant], trials: Sequence[Trials], with_baselines: bool) -> pd.DataFrame:
     """A row per variant: test means and standard deviations over seeds, and tests against the first row."""
-    entries = [
-        (v.label, v.model.name, v.axis, v.value, runs) for v, runs in zip(variants, trials, strict=True)
-    ]
+    entries = [(v.label, v.model.name, v.axis, v.value, runs) for v, runs in zip(variants, trials, strict=True)]
     if with_baselines:  # which every trial scores
         others = set(trials[0][0]["metrics"]["models"]) - {variant.model.name for variant in variants}
         entries += [(name, name, None, None, trials[0]) for name in sorted(others)]
-    keys = [
-        key for key in HEADLINE_METRICS if key in trials[0][0]["metrics"]["models"][variants[0].model.name]
-    ]
+    keys = [key for key in HEADLINE_METRICS if key in trials[0][0]["metrics"]["models"][variants[0].model.name]]
 
     def over_seeds(runs: Trials, model: str, period: str, key: str) -> np.ndarray:
         return np.array([run["metrics"][period][model][key] for run in runs])
@@ -76,9 +70,7 @@ def cells(task: str, table: pd.DataFrame) -> list[list[str]]:
     for number, row in enumerate(table.to_dict("records")):
         spreads = ("" if pd.isna(row[f"{key}_sd"]) else f" ± {figure(key, row[f'{key}_sd'])}" for key in keys)
         means = [figure(key, row[key]) + spread for key, spread in zip(keys, spreads, strict=True)]
-        lead = "{:+.1f} ({:+.1f}, {:+.1f})".format(
-            *(100 * row[f"lead{end}"] for end in ("", "_low", "_high"))
-        )
+        lead = "{:+.1f} ({:+.1f}, {:+.1f})".format(*(100 * row[f"lead{end}"] for end in ("", "_low", "_high")))
         p_value = row[f"{headline}_p"]
         tested = "" if pd.isna(p_value) else "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
         lines.append([row["variant"], *means, lead if number else "", tested])

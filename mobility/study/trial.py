@@ -20,9 +20,7 @@ HEADLINE = {"next-location": ("acc@1", 1, "user_id"), "destination": ("pre@10", 
 
 
 @lru_cache(maxsize=16)
-def _read_once(
-    root: Path | str, name: str, version: int, columns: tuple[str, ...], where: str | None
-) -> pa.Table:
+def _read_once(root: Path | str, name: str, version: int, columns: tuple[str, ...], where: str | None) -> pa.Table:
     return Tables(root, {name: version}).read(name, list(columns) or None, where)
 
 

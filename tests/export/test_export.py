@@ -9,9 +9,7 @@ READERS = {".parquet": geopandas.read_parquet, ".geojson": geopandas.read_file, 
 
 
 @pytest.mark.parametrize("suffix", READERS)
-def test_geopandas_and_trackintel_load_visits_with_their_place_label_and_local_offset(
-    prepared, tmp_path, suffix
-):
+def test_geopandas_and_trackintel_load_visits_with_their_place_label_and_local_offset(prepared, tmp_path, suffix):
     prepared.export("visits", tmp_path / f"visits{suffix}")
     loaded, visits = READERS[suffix](tmp_path / f"visits{suffix}"), prepared.table("visits")
     assert loaded.crs.equals("EPSG:4326", ignore_axis_order=True)
@@ -34,9 +32,7 @@ def test_trackintel_loads_stays_from_csv(prepared, tmp_path):
 @pytest.mark.parametrize("suffix", [".csv", *READERS])
 def test_every_table_of_both_tasks_is_exported_whole(prepared, taxis, tmp_path, suffix):
     for project in (prepared, taxis):
-        for name in set(project.tables.names()) - {"trips", "flows", "region_functions", "predictions"} | {
-            "quality"
-        }:
+        for name in set(project.tables.names()) - {"trips", "flows", "region_functions", "predictions"} | {"quality"}:
             path = tmp_path / f"{name}{suffix}"
             project.export(name, path)
             read = {".csv": pd.read_csv, ".parquet": pd.read_parquet}.get(suffix, geopandas.read_file)
@@ -56,9 +52,7 @@ def test_places_are_polygons_and_moves_are_lines(prepared, taxis, tmp_path):
 def test_a_large_table_streams_to_the_same_rows(prepared, tmp_path, monkeypatch):
     monkeypatch.setattr("mobility.export.layers._SORTED_UP_TO", 0)
     prepared.export("visits", tmp_path / "visits.csv")
-    assert sorted(pd.read_csv(tmp_path / "visits.csv")["place_id"]) == sorted(
-        prepared.table("visits")["place_id"]
-    )
+    assert sorted(pd.read_csv(tmp_path / "visits.csv")["place_id"]) == sorted(prepared.table("visits")["place_id"])
 
 
 def test_the_matrix_adds_up_to_the_trips_kept(taxis, tmp_path):
@@ -78,9 +72,7 @@ def test_the_matrix_counts_the_chosen_local_dates_days_and_hours(taxis, tmp_path
     )
     trips, regions = taxis.table("trips"), set(taxis.table("regions")["region_id"])
     local = trips["started_at"].dt.tz_convert(taxis.config.timezone).dt
-    chosen = trips[
-        local.day.between(9, 14) & local.weekday.isin([6, 0, 1, 4]) & local.hour.isin([23, 0, 1, 8])
-    ]
+    chosen = trips[local.day.between(9, 14) & local.weekday.isin([6, 0, 1, 4]) & local.hour.isin([23, 0, 1, 8])]
     ends = chosen[["origin_id", "destination_id"]]
     expected = ends.where(ends.isin(regions), "other").value_counts().to_dict()
     assert len(expected) > 100

@@ -30,9 +30,7 @@ def test_it_beats_naming_the_busiest_place_by_far(baseline, city_visits):
 
 
 def test_padding_and_other_samples_do_not_change_a_score(baseline, prepared):
-    histories = Histories.of_table(
-        prepared.tables.read("visits"), prepared.config.timezone, baseline.model.places
-    )
+    histories = Histories.of_table(prepared.tables.read("visits"), prepared.config.timezone, baseline.model.places)
     windows, samples, network = (
         Windows(baseline.model, histories),
         histories.samples("train"),
@@ -63,9 +61,7 @@ def test_neighbours_are_averaged_by_their_share_of_transitions():
 
 
 def test_mhsa_reads_land_use_when_pois_are_given(copy_of_prepared, city, train_on):
-    project = copy_of_prepared(
-        "model=mhsa", "model.epochs=1", f"input.pois={city.parent / 'data/synthetic_pois.csv'}"
-    )
+    project = copy_of_prepared("model=mhsa", "model.epochs=1", f"input.pois={city.parent / 'data/synthetic_pois.csv'}")
     project.prepare()
     predictor = train_on(project)
     topics = predictor.model.knowledge["place_topics"]

@@ -18,9 +18,7 @@ def project(spark, tmp_path_factory):
     folder = tmp_path_factory.mktemp("given")
     rows = [(user, split, place) for user, split, places in PERIODS for place in places]
     visits = pd.DataFrame(rows, columns=["user_id", "split", "place_id"])
-    visits.assign(started_at=pd.date_range("2024-01-01", periods=len(rows), freq="6h")).to_csv(
-        folder / "v.csv"
-    )
+    visits.assign(started_at=pd.date_range("2024-01-01", periods=len(rows), freq="6h")).to_csv(folder / "v.csv")
     config = {"name": "given", "timezone": "UTC", "workspace": folder, "input": {"visits": folder / "v.csv"}}
     project = mobility.open(config, "model=remvl", "model.width=8", "model.epochs=1", "ray.workers=0")
     project.metrics = project.run()

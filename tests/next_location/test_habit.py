@@ -61,9 +61,7 @@ def test_it_follows_a_change_of_job_without_retraining(habit):
 
 
 def test_visits_after_as_of_are_not_read(habit):
-    early, late = (
-        commuter(until).assign(as_of="2030-03-20 12:00") for until in ("2030-03-20 12:00", "2030-03-30")
-    )
+    early, late = (commuter(until).assign(as_of="2030-03-20 12:00") for until in ("2030-03-20 12:00", "2030-03-30"))
     pd.testing.assert_frame_equal(habit.predict(early), habit.predict(late))
 
 
@@ -90,9 +88,7 @@ def test_its_files_hold_no_user_and_no_place_of_fewer_than_three(habit, prepared
     # The place scheme is the road map's blocks, whoever visits them.
     stored = b"".join(file.read_bytes() for file in habit.folder.iterdir() if file.name != "areas.parquet")
     places = prepared.table("places")
-    private, shared = (
-        places["place_id"][rows] for rows in (places["train_users"] < 3, places["train_users"] >= 3)
-    )
+    private, shared = (places["place_id"][rows] for rows in (places["train_users"] < 3, places["train_users"] >= 3))
     assert len(private) and all(f'"{place}"'.encode() in stored for place in shared)
     assert not any(f'"{place}"'.encode() in stored for place in private)
     assert b"synthetic-0" not in stored
@@ -100,9 +96,7 @@ def test_its_files_hold_no_user_and_no_place_of_fewer_than_three(habit, prepared
 
 def test_no_one_is_offered_a_place_that_fewer_than_three_others_visit(habit, city_visits, prepared):
     answers = habit.predict(city_visits[COLUMNS], top=1000)
-    offered = answers.merge(
-        city_visits[["user_id", "place_id"]].drop_duplicates(), how="left", indicator=True
-    )
+    offered = answers.merge(city_visits[["user_id", "place_id"]].drop_duplicates(), how="left", indicator=True)
     strange = offered.query("_merge == 'left_only'")["place_id"]
     assert len(strange) and prepared.table("places").set_index("place_id")["train_users"][strange].min() >= 3
 

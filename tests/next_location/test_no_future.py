@@ -27,9 +27,7 @@ def other_future(spark, city, moments, tmp_path_factory):
     fixes.loc[later, "time"] += pd.Timedelta("3h")
     fixes.loc[later & (fixes["lat"] != 0), "lat"] += 0.06
     fixes.to_parquet(folder / "fixes.parquet")
-    project = mobility.open(
-        city, f"workspace={folder}", f"input.fixes={folder / 'fixes.parquet'}", "split.test=0.2"
-    )
+    project = mobility.open(city, f"workspace={folder}", f"input.fixes={folder / 'fixes.parquet'}", "split.test=0.2")
     project.prepare()
     return project
 
@@ -44,9 +42,7 @@ def keys(moments):
 def test_changing_later_fixes_leaves_a_prediction_unchanged(
     model, city_model, prepared, other_future, keys, as_evaluated
 ):
-    before, after = (
-        as_evaluated(city_model(*model), project.tables, keys) for project in (prepared, other_future)
-    )
+    before, after = (as_evaluated(city_model(*model), project.tables, keys) for project in (prepared, other_future))
     pd.testing.assert_series_equal(before, after, rtol=1e-5, atol=1e-9)
 
 

@@ -25,9 +25,7 @@ FIELDS = {
 @pytest.fixture(scope="module")
 def build(prepared, tmp_path_factory):
     timezone = prepared.config.timezone
-    knowledge = Remvl.learn(
-        Job(prepared.tables, RemvlSettings(**SMALL), timezone, 0, tmp_path_factory.mktemp("cache"))
-    )
+    knowledge = Remvl.learn(Job(prepared.tables, RemvlSettings(**SMALL), timezone, 0, tmp_path_factory.mktemp("cache")))
 
     def model_and_batch(**settings):
         torch.manual_seed(0)
@@ -76,9 +74,7 @@ def test_the_defaults_are_the_papers():
 def test_an_input_matters_until_it_is_ablated(build, name):
     def matters(**settings):
         model, batch, _ = build(**settings)
-        return not torch.equal(
-            model.network(batch), model.network({**batch, FIELDS[name]: batch[FIELDS[name]] * 0})
-        )
+        return not torch.equal(model.network(batch), model.network({**batch, FIELDS[name]: batch[FIELDS[name]] * 0}))
 
     assert matters()
     assert not matters(without_inputs=[name])
@@ -88,9 +84,7 @@ def test_an_input_matters_until_it_is_ablated(build, name):
 def test_a_head_adds_to_the_loss_until_it_is_ablated(build, head, field):
     def matters(**settings):
         model, batch, target = build(**settings)
-        return model.network.loss(batch, target) != model.network.loss(
-            batch, {**target, field: target[field] * 0}
-        )
+        return model.network.loss(batch, target) != model.network.loss(batch, {**target, field: target[field] * 0})
 
     assert matters()
     assert not matters(without_heads=[head])

@@ -11,9 +11,7 @@ COLUMNS = ["started_at", "last_seen_at", "finished_at", "lon", "lat"]
 
 def questions(visits, targets):
     """Each target's past under a user id of its own, shuffled."""
-    pasts = (
-        targets[["user_id", "position"]].reset_index().merge(visits, on="user_id", suffixes=("_asked", ""))
-    )
+    pasts = targets[["user_id", "position"]].reset_index().merge(visits, on="user_id", suffixes=("_asked", ""))
     pasts = pasts[pasts["position"] < pasts["position_asked"]]
     return pasts[COLUMNS].assign(user_id=pasts["index"].astype(str)).sample(frac=1, random_state=0)
 

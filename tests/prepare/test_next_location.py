@@ -21,9 +21,7 @@ TABLES = ("stays", "fix_days", "areas", "places", "visits", "users", "transition
 def project_of(folder, kind, rows, **settings):
     rows.to_csv(folder / "rows.csv", index=False)
     inputs = {kind: str(folder / "rows.csv")}
-    return mobility.open(
-        {"name": "test", "timezone": "UTC", "workspace": folder / "work", "input": inputs, **settings}
-    )
+    return mobility.open({"name": "test", "timezone": "UTC", "workspace": folder / "work", "input": inputs, **settings})
 
 
 @pytest.fixture(scope="module")
@@ -32,9 +30,7 @@ def truth(city):
 
 
 def test_the_citys_true_stays_are_found(prepared, truth):
-    stays = (
-        prepared.table("stays").astype({"started_at": truth["started_at"].dtype}).sort_values("started_at")
-    )
+    stays = prepared.table("stays").astype({"started_at": truth["started_at"].dtype}).sort_values("started_at")
     long = truth[truth["finished_at"] - truth["started_at"] > pd.Timedelta("70min")].sort_values("started_at")
     pairs = pd.merge_asof(
         long, stays, on="started_at", by="user_id", direction="nearest", tolerance=pd.Timedelta("35min")
@@ -45,9 +41,7 @@ def test_the_citys_true_stays_are_found(prepared, truth):
 
 @pytest.mark.parametrize("activity", ["home", "work"])
 def test_the_citys_homes_and_workplaces_are_found(prepared, truth, activity):
-    found = prepared.table("users").merge(
-        prepared.table("places"), left_on=f"{activity}_place_id", right_on="place_id"
-    )
+    found = prepared.table("users").merge(prepared.table("places"), left_on=f"{activity}_place_id", right_on="place_id")
     pairs = found.merge(truth[truth["activity"] == activity].drop_duplicates("user_id"), on="user_id")
     assert len(pairs) == 24
     assert distance_m(pairs["lon_x"], pairs["lat_x"], pairs["lon_y"], pairs["lat_y"]).max() < 100
@@ -56,11 +50,7 @@ def test_the_citys_homes_and_workplaces_are_found(prepared, truth, activity):
 def test_quality_accounts_for_every_fix(prepared, city):
     rows = prepared.table("quality").query("source == 'fixes'")
     totals = rows.groupby("outcome")["rows"].sum()
-    assert (
-        totals["read"]
-        == totals["kept"] + totals["rejected"]
-        == len(pd.read_parquet(prepared.config.input.fixes))
-    )
+    assert totals["read"] == totals["kept"] + totals["rejected"] == len(pd.read_parquet(prepared.config.input.fixes))
     assert set(rows["reason"].dropna()) == {"at (0, 0)", "poor accuracy", "speed spike"}
     assert prepared.table("users")[["fixes", "rejected_fixes"]].sum().tolist() == [
         totals["kept"],
@@ -85,16 +75,12 @@ def test_transitions_count_the_training_periods_moves(prepared):
 
 
 @pytest.mark.parametrize("group_fixes", [700, 10**9])
-def test_stays_do_not_depend_on_order_files_or_partitions(
-    spark, prepared, tmp_path, monkeypatch, group_fixes
-):
+def test_stays_do_not_depend_on_order_files_or_partitions(spark, prepared, tmp_path, monkeypatch, group_fixes):
     monkeypatch.setattr("mobility.prepare.stays._GROUP_FIXES", group_fixes * 10)
     fixes = pd.read_parquet(prepared.config.input.fixes).sample(frac=1, random_state=0)
     fixes[:9000].to_csv(tmp_path / "a.csv", index=False)
     fixes[9000:].to_parquet(tmp_path / "b.parquet", index=False)
-    source = open_source(
-        list_source(str(tmp_path), FIXES), FIXES, prepared.config.input, prepared.config.timezone
-    )
+    source = open_source(list_source(str(tmp_path), FIXES), FIXES, prepared.config.input, prepared.config.timezone)
     stays = detect_stays(spark, source, prepared.config).tables["stays"].toArrow()
     expected, order = prepared.tables.read("stays"), [("user_id", "ascending"), ("started_at", "ascending")]
     assert stays.cast(expected.schema).sort_by(order) == expected.sort_by(order)
@@ -156,9 +142,7 @@ def test_stray_dates_do_not_move_the_split(spark):
 
 
 def commuter(user, first_day, days, every="1h"):
-    times = pd.date_range(
-        first_day, pd.Timestamp(first_day) + pd.Timedelta(days=days), freq=every, inclusive="left"
-    )
+    times = pd.date_range(first_day, pd.Timestamp(first_day) + pd.Timedelta(days=days), freq=every, inclusive="left")
     return pd.DataFrame(
         {"user_id": user, "time": times, "lon": 8.541, "lat": np.where(times.hour // 8 == 1, 47.381, 47.371)}
     )
@@ -194,8 +178,7 @@ def test_each_persons_fate_is_recorded(spark, tmp_path):
 def test_people_tracked_at_different_times_are_split_one_by_one_and_can_be_sampled(spark, tmp_path):
     times = {f"u{year}": pd.date_range(f"{year}-01-01", periods=10, freq="12h") for year in range(2010, 2016)}
     visits = pd.concat(
-        pd.DataFrame({"user_id": user, "started_at": at, "place_id": list("PQ" * 5)})
-        for user, at in times.items()
+        pd.DataFrame({"user_id": user, "started_at": at, "place_id": list("PQ" * 5)}) for user, at in times.items()
     )
     project = project_of(tmp_path, "visits", pd.concat([visits, visits[:1]]), users={"sample_users": 4})
     project.prepare()
@@ -206,9 +189,7 @@ def test_people_tracked_at_different_times_are_split_one_by_one_and_can_be_sampl
 
 
 def test_a_tiny_trace_gives_its_stay_and_training_says_why_it_cannot(spark, tmp_path):
-    fixes = commuter("u", "2024-01-01", 0.25).assign(
-        lon=[8.54, 0, 0, 0, 0, 8.54], lat=[47.37, 0, 0, 0, 0, 47.37]
-    )
+    fixes = commuter("u", "2024-01-01", 0.25).assign(lon=[8.54, 0, 0, 0, 0, 8.54], lat=[47.37, 0, 0, 0, 0, 47.37])
     project = project_of(tmp_path, "fixes", fixes)
     project.prepare()
     assert len(project.table("stays")) == 1

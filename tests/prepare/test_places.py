@@ -22,9 +22,7 @@ def by_sedona(spark, scheme, lon, lat):
 
 def test_a_spatial_join_neither_drops_nor_doubles_a_row(spark):
     twice, border, outside = 8.555, 8.55, 9.0
-    ids = by_sedona(
-        spark, PlaceScheme("areas", 9, 0.002, AREAS), [twice, twice, border, outside], [47.375] * 4
-    )
+    ids = by_sedona(spark, PlaceScheme("areas", 9, 0.002, AREAS), [twice, twice, border, outside], [47.375] * 4)
     assert [place.split(":")[0] for place in ids] == ["b", "b", "a", "h3"]
 
 
@@ -53,9 +51,7 @@ def test_the_citys_blocks_are_its_grid_with_the_slivers_merged(prepared):
 
 
 def test_blocks_do_not_depend_on_the_order_of_roads(spark, prepared, city):
-    roads, _ = read_roads(
-        list_shapes(str(city.parent / "data/synthetic_roads.geojson")), InputSettings(fixes="unused")
-    )
+    roads, _ = read_roads(list_shapes(str(city.parent / "data/synthetic_roads.geojson")), InputSettings(fixes="unused"))
     again = road_blocks(spark, roads[::-1], SchemeRules())
     assert again.sort_by("place_id") == prepared.tables.read("areas").sort_by("place_id")
 

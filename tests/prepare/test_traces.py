@@ -21,9 +21,7 @@ DAY = pd.Timestamp("2024-01-10", tz="UTC")
 
 def analyse(*fixes, clean=None):
     """Each fix is (hh:mm or minutes, (lat, lon)), with an optional accuracy."""
-    times = [
-        DAY + pd.Timedelta(f"{fix[0]}:00" if isinstance(fix[0], str) else f"{fix[0]}min") for fix in fixes
-    ]
+    times = [DAY + pd.Timedelta(f"{fix[0]}:00" if isinstance(fix[0], str) else f"{fix[0]}min") for fix in fixes]
     raw = {
         "user_id": ["u"] * len(fixes),
         "time": times,
@@ -36,9 +34,7 @@ def analyse(*fixes, clean=None):
 
 
 def spans(traces):
-    return [
-        (f"{stay['started_at']:%H:%M}", f"{stay['finished_at']:%H:%M}") for stay in traces.stays.to_pylist()
-    ]
+    return [(f"{stay['started_at']:%H:%M}", f"{stay['finished_at']:%H:%M}") for stay in traces.stays.to_pylist()]
 
 
 def test_a_trace_that_ends_at_rest_keeps_its_last_stay():
@@ -64,9 +60,7 @@ def test_repeated_times_leave_the_same_survivor_in_any_order(fixes):
 
 @pytest.mark.parametrize("wild", [[62], [-5], [125], [61, 62, 63], [-2, -1], [2], [31, 37]])
 def test_wild_fixes_neither_split_a_stay_nor_delete_a_track(wild):
-    traces = analyse(
-        *((480 + minute, A) for minute in range(0, 121, 5)), *((480 + minute, FAR) for minute in wild)
-    )
+    traces = analyse(*((480 + minute, A) for minute in range(0, 121, 5)), *((480 + minute, FAR) for minute in wild))
     assert spans(traces) == [("08:00", "10:00")]
     assert traces.counts["speed spike"] == len(wild)
 
@@ -93,9 +87,7 @@ def test_degrees_of_longitude_shrink_towards_the_pole():
     assert round(distance_m(lon[0], lat[0], lon[1], lat[1])) == 83
     assert round(np.linalg.norm(np.diff(on_sphere_m(lon, lat), axis=0))) == 83
     # 167 m, which would be 334 m at the equator.
-    assert spans(analyse(("08:00", (60, 10)), ("08:30", (60, 10.003)), ("09:00", (60, 10)))) == [
-        ("08:00", "09:00")
-    ]
+    assert spans(analyse(("08:00", (60, 10)), ("08:30", (60, 10.003)), ("09:00", (60, 10)))) == [("08:00", "09:00")]
 
 
 def test_a_stay_on_the_date_line_is_not_moved_to_greenwich():

@@ -9,9 +9,7 @@ from playwright.sync_api import sync_playwright
 CLICKED = 7
 
 with sync_playwright() as playwright:
-    page = playwright.chromium.launch(executable_path=sys.argv[1]).new_page(
-        viewport={"width": 1200, "height": 900}
-    )
+    page = playwright.chromium.launch(executable_path=sys.argv[1]).new_page(viewport={"width": 1200, "height": 900})
     address, seen = Path(sys.argv[2]).as_uri(), {"requests": [], "errors": [], "clicked": CLICKED}
     page.on("request", lambda request: request.url == address or seen["requests"].append(request.url))
     page.on("pageerror", lambda error: seen["errors"].append(str(error)))
@@ -27,7 +25,5 @@ with sync_playwright() as playwright:
             )
     seen["title"], seen["text"] = page.title(), page.inner_text("body")
     seen["overflows"] = page.evaluate("document.documentElement.scrollWidth > innerWidth")
-    seen["smallest_picture"] = min(
-        picture.bounding_box()["height"] for picture in page.locator("figure svg").all()
-    )
+    seen["smallest_picture"] = min(picture.bounding_box()["height"] for picture in page.locator("figure svg").all())
     print(json.dumps(seen))

@@ -45,9 +45,7 @@ def browse(loopback_only):
         pytest.skip("Chromium is not installed")
 
     def seen(path):
-        done = subprocess.run(
-            [*loopback_only, sys.executable, BROWSE, chromium, path], capture_output=True, text=True
-        )
+        done = subprocess.run([*loopback_only, sys.executable, BROWSE, chromium, path], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
@@ -82,9 +80,7 @@ def trips(taxis, tmp_path_factory):
 
 def test_the_page_opens_with_the_verdict_the_account_and_a_map(people):
     page = people.workspace.report.read_text()
-    assert (
-        f"rnn names the next place at the first guess {people.metrics['models']['rnn']['acc@1']:.1%}" in page
-    )
+    assert f"rnn names the next place at the first guess {people.metrics['models']['rnn']['acc@1']:.1%}" in page
     assert re.findall("<h3>(.*?)</h3>", page)[:3] == [
         "The model and its baselines",
         "What was left out, and why",

@@ -61,14 +61,9 @@ def test_mlflow_has_the_config_table_versions_curves_and_metrics(trained):
 
 
 def test_the_artifact_has_no_pickle_and_requires_only_pinned_libraries(trained):
-    folder = Path(
-        client_of(trained).get_model_version(trained.config.name, "1").source.removeprefix("file://")
-    )
+    folder = Path(client_of(trained).get_model_version(trained.config.name, "1").source.removeprefix("file://"))
     requirements = (folder / "requirements.txt").read_text().split()
-    assert all(
-        "==" in line and not line.startswith(("mobility", "pyspark", "ray", "infomap"))
-        for line in requirements
-    )
+    assert all("==" in line and not line.startswith(("mobility", "pyspark", "ray", "infomap")) for line in requirements)
     assert not [path for path in folder.rglob("*") if path.suffix in (".pkl", ".pt", ".pth")]
     assert "synthetic" in (folder / "input_example.json").read_text()
 
@@ -158,10 +153,7 @@ def test_rows_after_the_split_change_nothing_that_is_fitted(copy_of_prepared, ci
         project.run()
         served = project.model().get_raw_model().model
         fitted.append(
-            {
-                name: values.tolist()
-                for name, values in {**served.knowledge, **served.network.state_dict()}.items()
-            }
+            {name: values.tolist() for name, values in {**served.knowledge, **served.network.state_dict()}.items()}
         )
     assert fitted[0] == fitted[1]
 

@@ -86,9 +86,7 @@ def test_a_misspelt_study_or_variant_is_refused():
 
 
 def test_holm_by_hand():
-    np.testing.assert_allclose(
-        holm(np.array([0.04, np.nan, 0.01, 0.03, 0.9])), [0.09, np.nan, 0.04, 0.09, 0.9]
-    )
+    np.testing.assert_allclose(holm(np.array([0.04, np.nan, 0.01, 0.03, 0.9])), [0.09, np.nan, 0.04, 0.09, 0.9])
 
 
 def test_the_paired_test_is_scipys_and_needs_a_spread():
@@ -137,9 +135,7 @@ def test_an_interrupted_study_runs_only_what_is_missing_and_never_promotes(copy_
     assert (parent.info.status, len(runs), client.search_registered_models()) == ("FINISHED", 7, [])
     scores = [run.data.metrics["test.rnn.mrr"] for run in runs if run.data.tags.get("variant") == "rnn"]
     saved = pd.read_csv(project.workspace.studies / "mine" / "results.csv", index_col="variant")
-    assert saved.loc["rnn", ["mrr", "mrr_sd"]].tolist() == pytest.approx(
-        [np.mean(scores), np.std(scores, ddof=1)]
-    )
+    assert saved.loc["rnn", ["mrr", "mrr_sd"]].tolist() == pytest.approx([np.mean(scores), np.std(scores, ddof=1)])
     assert "Study: mine" in project.report().read_text()
 
 

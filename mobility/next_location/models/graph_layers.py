@@ -53,7 +53,5 @@ class Neighbours(nn.Module):
         """The edges out of `places`: the index into `places`, the end, and the share of each."""
         counts = self.starts[places + 1] - self.starts[places]
         row = torch.repeat_interleave(counts)
-        edge = (self.starts[places] - counts.cumsum(0) + counts)[row] + torch.arange(
-            len(row), device=row.device
-        )
+        edge = (self.starts[places] - counts.cumsum(0) + counts)[row] + torch.arange(len(row), device=row.device)
         return row, self.ends[edge], self.share[edge]

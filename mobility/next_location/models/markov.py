@@ -36,9 +36,7 @@ def _tally(
                 if column[place[visit]] < 0:
                     column[place[visit]], places[row, used] = used, place[visit]
                     used += 1
-                weights[row, column[place[visit]]] += weight * 0.5 ** (
-                    (started[now] - started[visit]) / half_life_s
-                )
+                weights[row, column[place[visit]]] += weight * 0.5 ** ((started[now] - started[visit]) / half_life_s)
         column[places[row, :used]] = -1
     return places, weights
 

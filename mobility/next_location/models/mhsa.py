@@ -49,9 +49,7 @@ class MhsaNet(nn.Module):
         self.duration = nn.Embedding(_HALF_HOURS, width)
         self.land_use = None
         if "place_topics" in knowledge:
-            self.register_buffer(
-                "topics", F.pad(torch.tensor(knowledge["place_topics"]), (0, 0, 0, 1)), False
-            )
+            self.register_buffer("topics", F.pad(torch.tensor(knowledge["place_topics"]), (0, 0, 0, 1)), False)
             self.land_use = nn.Linear(_TOPICS, width, bias=False)
         self.register_buffer("position", positions(settings.max_visits, width), False)
         self.encoder = LastStepEncoder(
@@ -69,9 +67,7 @@ class MhsaNet(nn.Module):
         self.out = nn.Linear(width, places)
 
     def encode(self, batch: Batch) -> Tensor:  # [batch, width]
-        x = self.place(batch["place"]) + self.duration(
-            (batch["duration_h"] * 2).long().clamp(0, _HALF_HOURS - 1)
-        )
+        x = self.place(batch["place"]) + self.duration((batch["duration_h"] * 2).long().clamp(0, _HALF_HOURS - 1))
         for name, table in self.times.items():
             x = x + table(batch[name])
         if self.land_use is not None:

@@ -35,9 +35,7 @@ class MssrmNet(nn.Module):
         return last + self.value(attended[:, 0])
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.out(
-            self.dropout(torch.cat([by_length(self.encode, batch), self.user(batch["user"])], -1))
-        )
+        return self.out(self.dropout(torch.cat([by_length(self.encode, batch), self.user(batch["user"])], -1)))
 
 
 class Mssrm(WindowForecaster):

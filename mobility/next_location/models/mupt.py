@@ -29,9 +29,7 @@ class MuptNet(nn.Module):
         self.user = embedding(len(knowledge["user_id"]), width)
         self.register_buffer("position", positions(settings.max_visits, width), False)
         self.encoders = nn.ModuleList(
-            LastStepEncoder(
-                width, settings.heads, settings.feed_forward, settings.layers, settings.encoder_dropout
-            )
+            LastStepEncoder(width, settings.heads, settings.feed_forward, settings.layers, settings.encoder_dropout)
             for _ in range(3)
         )
         self.dropout = Dropout(settings.dropout)

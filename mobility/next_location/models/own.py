@@ -30,9 +30,7 @@ class Own(WindowForecaster):
         name, options = self.settings.name, self.settings.options
         found = getattr(_module(self.knowledge["source"][0], name), name.rpartition(":")[2], None)
         if not (isinstance(found, type) and issubclass(found, nn.Module)):
-            raise MobilityError(
-                f"{name} is not a class that extends torch.nn.Module. Check the name after the colon."
-            )
+            raise MobilityError(f"{name} is not a class that extends torch.nn.Module. Check the name after the colon.")
         arguments = {"places": len(self.places), "users": len(self.users), "categories": self.category_count}
         try:
             inspect.signature(found).bind(**arguments, **options)

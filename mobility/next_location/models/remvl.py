@@ -60,9 +60,7 @@ class RemvlNet(nn.Module):
             {*TIMES, "activity", "community", "user"} - set(settings.without_inputs),
         )
         places, communities = len(knowledge["place_id"]), int(knowledge["community"].max()) + 1
-        self.register_buffer(
-            "community_of", torch.tensor(np.append(knowledge["community"], communities)), False
-        )
+        self.register_buffer("community_of", torch.tensor(np.append(knowledge["community"], communities)), False)
         self.register_buffer("position", positions(settings.max_visits, width), False)
 
         def spatial(level: str, count: int) -> nn.Embedding:
@@ -86,22 +84,14 @@ class RemvlNet(nn.Module):
         self.fuse = nn.ModuleDict({name: Fuse(width, settings.fusion_dropout) for name in fused})
 
         self.encoder = (
-            LastStepEncoder(
-                width, settings.heads, settings.feed_forward, settings.layers, settings.encoder_dropout
-            )
+            LastStepEncoder(width, settings.heads, settings.feed_forward, settings.layers, settings.encoder_dropout)
             if settings.encoder == "transformer"
             else LstmEncoder(width, width, settings.layers, batch_first=True)
         )
-        self.residual = (
-            GatedResidual(width, settings.residual_dropout) if settings.gated_residual else nn.Identity()
-        )
+        self.residual = GatedResidual(width, settings.residual_dropout) if settings.gated_residual else nn.Identity()
         classes = {"place": places, "community": communities, "time": 24, "activity": ACTIVITIES}
         self.heads = nn.ModuleDict(
-            {
-                name: nn.Linear(width, count)
-                for name, count in classes.items()
-                if name not in settings.without_heads
-            }
+            {name: nn.Linear(width, count) for name, count in classes.items() if name not in settings.without_heads}
         )
 
     def spatial_view(self, batch: Batch) -> Tensor:
@@ -118,9 +108,7 @@ class RemvlNet(nn.Module):
             field, count = TIMES[name]
             if name != "duration":
                 # Encode the few possible values, not every visit.
-                parts[name] = F.embedding(
-                    batch[field], encode(torch.arange(count, device=batch[field].device))
-                )
+                parts[name] = F.embedding(batch[field], encode(torch.arange(count, device=batch[field].device)))
             elif self.settings.time2vec:
                 parts[name] = encode(batch[field])
             else:
@@ -151,9 +139,7 @@ class RemvlNet(nn.Module):
         """Equation 12."""
         state = self.state(batch)
         truth = {**target, "community": self.community_of[target["place"]], "time": target["hour"]}
-        return torch.stack(
-            [F.cross_entropy(head(state), truth[name]) for name, head in self.heads.items()]
-        ).sum()
+        return torch.stack([F.cross_entropy(head(state), truth[name]) for name, head in self.heads.items()]).sum()
 
 
 class Remvl(WindowForecaster):
@@ -178,7 +164,5 @@ class Remvl(WindowForecaster):
                 "place": graph,
                 "community": between_groups(graph, knowledge["community"]),
             }.items():
-                knowledge[f"{level}_vectors"] = node_vectors(
-                    edges, job.model.width, job.model, job.seed, job.cache
-                )
+                knowledge[f"{level}_vectors"] = node_vectors(edges, job.model.width, job.model, job.seed, job.cache)
         return knowledge

@@ -33,9 +33,7 @@ class SermNet(nn.Module):
         return last_step(self.lstm(self.dropout(steps))[0], batch["length"])
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.out(self.dropout(by_length(self.encode, batch))) + self.user_scores(
-            self.user(batch["user"])
-        )
+        return self.out(self.dropout(by_length(self.encode, batch))) + self.user_scores(self.user(batch["user"]))
 
 
 class Serm(WindowForecaster):

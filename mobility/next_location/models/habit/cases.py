@@ -65,9 +65,7 @@ class CaseMaker:
         """`horizon` is the last of each user's visits that the crowd's counts are taken to include."""
         settings, asked = self.settings, self._asked(past, samples, alone)
         shape = len(samples), settings.own_places + settings.shared_places
-        found = Candidates(
-            np.full(shape, -1), np.full(shape, -1), np.zeros(shape, bool), *np.zeros((3, *shape))
-        )
+        found = Candidates(np.full(shape, -1), np.full(shape, -1), np.zeros(shape, bool), *np.zeros((3, *shape)))
         nearest = self._nearest(past.position[asked.now])
         choose(past, self.crowd, asked, horizon, nearest, settings.own_places, settings.shared_places, found)
 

@@ -60,9 +60,7 @@ def facts(
             visit, place = latest[column], found.place[sample, column]
             category[start + column] = past.category[visit] if column < own else crowd.category[place]
             for axis in range(3):
-                position[column, axis] = (
-                    past.position[visit, axis] if column < own else crowd.position[place, axis]
-                )
+                position[column, axis] = past.position[visit, axis] if column < own else crowd.position[place, axis]
 
         before, moment = max(asked.first[sample], now - 1), asked.posed[sample] + asked.ahead_s[sample]
         local = moment + past.started_local[now] - past.started[now]

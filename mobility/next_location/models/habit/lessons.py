@@ -44,9 +44,7 @@ class Lessons:
     def make(self, samples: Samples) -> tuple[Cases, Tensor]:
         """The cases, and the true outcome of each."""
         past, target = self._past, samples.current + 1
-        found, cases = self._maker.make(
-            past, samples, self._horizon[past.user[target]], target % _ALONE_EVERY == 0
-        )
+        found, cases = self._maker.make(past, samples, self._horizon[past.user[target]], target % _ALONE_EVERY == 0)
         is_true = found.place == past.place[target, None]
         unlisted = np.where(past.haunt_first[past.haunt[target]] == target, UNLISTED_NEW, UNLISTED_OLD)
         return cases, torch.from_numpy(np.where(is_true.any(1), UNLISTED + is_true.argmax(1), unlisted))

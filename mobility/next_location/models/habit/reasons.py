@@ -8,9 +8,7 @@ from .measures import period
 
 _COLUMN = {name: column for column, name in enumerate(EVIDENCE)}
 _PERIODS = [
-    f"{days} {part}"
-    for days in ("weekday", "weekend")
-    for part in ("nights", "mornings", "afternoons", "evenings")
+    f"{days} {part}" for days in ("weekday", "weekend") for part in ("nights", "mornings", "afternoons", "evenings")
 ]
 _WALK = np.log(100)  # the value of "near here" at a kilometre
 
@@ -50,10 +48,7 @@ def reasons(histories: Histories, samples: Samples, cases: Cases, chosen: np.nda
     here, periods = _names(histories, samples, evidence, first), period(samples.posed_local)
     return np.array(
         [
-            [
-                texts[which].format(here=name, period=_PERIODS[when], n=n)
-                for which, n in zip(*row, strict=True)
-            ]
+            [texts[which].format(here=name, period=_PERIODS[when], n=n) for which, n in zip(*row, strict=True)]
             for name, when, *row in zip(here, periods, rule.tolist(), number.tolist(), strict=True)
         ],
         object,

@@ -134,9 +134,7 @@ def tally(past: Past, asked: Asked, latest: np.ndarray, bounds: np.ndarray) -> t
         for column in range(own):
             column_of[past.haunt[latest[sample, column]]] = column
         totals[: own + 1] = 0
-        _add_visits(
-            past, asked.first[sample], now, asked.posed[sample], asked.ahead_s[sample], column_of, totals
-        )
+        _add_visits(past, asked.first[sample], now, asked.posed[sample], asked.ahead_s[sample], column_of, totals)
         for column in range(own + 1):
             for kind in range(_COUNT):
                 overall[sample, kind] += totals[column, kind]
