@@ -35,7 +35,7 @@ def connected(settings: RaySettings, workspace: Workspace) -> Iterator[Path | No
     if ray.is_initialized():
         yield None
         return
-    had_auth_mode = "RAY_AUTH_MODE" in os.environ
+    had_auth_mode, folder = "RAY_AUTH_MODE" in os.environ, Path.cwd()
     try:
         if address:
             try:
@@ -55,7 +55,9 @@ def connected(settings: RaySettings, workspace: Workspace) -> Iterator[Path | No
                 )
         yield None if address else Path.home()
     finally:
-        # A job stays connected to its end: leaving lets Ray delete the job's working folder.
+        # Nodes that share a host unpack a job's working folder anew, under its driver's feet.
+        os.chdir(folder if folder.exists() else workspace.root)
+        # A job stays connected to its end, so that Ray keeps that folder.
         if settings.address or not address:
             ray.shutdown()
         if not (address or had_auth_mode):  # Ray sets it, and a later cluster of the caller's would find no token
