@@ -44,7 +44,7 @@ def _metric_name(key: str) -> str:
 
 class Store:
     def __init__(self, name: str, settings: MlflowSettings, workspace: Workspace) -> None:
-        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # it also raises the errors that it logs
         set_defaults(
             {
                 "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
