@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
 import shapely
 
 from . import storage
@@ -18,6 +17,7 @@ from .progress import say
 from .sources import shapes
 from .sources.files import File, find_files
 from .sources.layouts import FIXES, POIS, TRIPS, VISITS, holds_visits
+from .sources.pois import is_geoparquet
 from .sources.rows import REASON
 from .sources.settings import InputSettings
 from .sources.source import READERS, list_source, open_source, read_header
@@ -93,7 +93,7 @@ def _kind(location: str, reading: InputSettings) -> str:
             continue
         if kind != "visits" or holds_visits(header, reading.columns):
             return kind
-    if file.format == ".parquet" and b"geo" in (pq.read_schema(file.path, filesystem=file.system).metadata or {}):
+    if is_geoparquet(file):
         return _kind_of_map(file)
     raise MobilityError(f"This is not fixes, visits, trips or POIs. As fixes: {faults[-2]}")
 

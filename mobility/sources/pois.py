@@ -59,7 +59,7 @@ def read_pois(files: list[File], settings: InputSettings, timezone: str) -> tupl
 
 def _rows_of(file: File, settings: InputSettings, timezone: str) -> Iterator[tuple[pa.Table, bool]]:
     """Typed rows, and whether they come with weights."""
-    if file.format in READERS and not _is_geoparquet(file):
+    if file.format in READERS and not is_geoparquet(file):
         source = open_source([file], POIS, settings, timezone)
         for raw in (raw for piece in source.pieces for raw in piece.raw() if "poi_weight" in raw):
             _check_weights(raw["poi_weight"], file)
@@ -100,7 +100,7 @@ def _check_weights(weights: pa.Array, file: File) -> None:
         )
 
 
-def _is_geoparquet(file: File) -> bool:
+def is_geoparquet(file: File) -> bool:
     if file.format != ".parquet":
         return False
     try:
