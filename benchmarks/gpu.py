@@ -1,14 +1,17 @@
-"""Whether the CPU and a GPU agree, and training samples a second, for remvl, habit and flow.
+"""Training samples a second beside plain eager PyTorch, and whether the CPU and a GPU agree.
 
-python benchmarks/gpu.py NEXT_LOCATION_CONFIG DESTINATION_CONFIG     after `mobility prepare` of both
+python benchmarks/gpu.py CONFIG:MODEL ...     after `mobility prepare` of each config
 
-It needs no JVM, Ray or MLflow. Without a GPU it gives the CPU's rows alone.
+It needs no JVM, Ray or MLflow. Without a GPU it gives the CPU's figures.
 """
 
 import sys
-from contextlib import nullcontext
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
@@ -16,54 +19,56 @@ import torch
 from plain_remvl import PlainRemvlNet
 
 import mobility
-from mobility.learning import loop
-from mobility.learning.job import Job, Worker
-from mobility.tasks import PREPARED, load_predictor, training_of
+from mobility.learning.job import Worker
+from mobility.tasks import load_predictor, training_of
+from mobility.training import job_of
 
-EPOCHS = 3
-
-
-def compiling(network, settings, make_optimizer=loop.make_optimizer):
-    """Batches differ in shape and are cut in Python, so each part is compiled and not the whole step."""
-    for part in network.children():
-        part.compile(dynamic=True)
-    return make_optimizer(network, settings)
+EPOCHS = 4  # the first warms up
 
 
-def report(config: str, name: str) -> None:
+@contextmanager
+def plainly() -> Iterator[None]:
+    """No graphs or padding for them, torch's default optimizer, and remvl as the paper writes it."""
+
+    def optimizer(network, settings, replays):
+        kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+        return kind(network.parameters(), settings.learning_rate, weight_decay=settings.weight_decay)
+
+    with (
+        patch("mobility.learning.replay._REPLAYING_DEVICES", ()),
+        patch("mobility.learning.loop.make_optimizer", optimizer),
+        patch("mobility.next_location.models.remvl.RemvlNet", PlainRemvlNet),
+    ):
+        yield
+
+
+def compare(config: str, name: str) -> None:
     project = mobility.open(config, f"model={name}", f"model.epochs={EPOCHS}")
-    task, training = project.config.task, training_of(project.config.task)
-    job = Job(
-        project.tables.pinned(*PREPARED[task]),
-        project.config.model,
-        project.config.timezone,
-        0,
-        project.workspace.cache,
-    )
-    plan, device = training.plan(job), Worker().device
-    plain = patch("mobility.next_location.models.remvl.RemvlNet", PlainRemvlNet) if name == "remvl" else nullcontext()
-    ways = {"plain eager fp32": ("fp32", plain), "default": (job.model.precision, nullcontext())}
-    if device.type == "cuda":
-        ways["bf16, compiled"] = "bf16", patch.object(loop, "make_optimizer", compiling)
-    base = None
-    for way, (precision, change) in ways.items():
-        with change, TemporaryDirectory() as out:
-            tuned = replace(job, model=job.model.model_copy(update={"precision": precision}))
-            result = training.train(tuned, plan, Worker(device=device), Path(out))
+    training, job, worker = training_of(project.config.task), job_of(project.config, project.workspace), Worker()
+    plan, plain_rate = training.plan(job), None
+    for way, precision, manner in (("plain", "fp32", plainly), ("ours", job.model.precision, nullcontext)):
+        with TemporaryDirectory() as out:
+            with manner():
+                started, model = time.perf_counter(), job.model.model_copy(update={"precision": precision})
+                result = training.train(replace(job, model=model), plan, worker, Path(out))
+                seconds = time.perf_counter() - started
             # The stored model always runs on the CPU, so this scores the same weights on the other device.
             sums = list(map(load_predictor(Path(out, "model")).score_validation, training.validation_rows(job.tables)))
-        scores, rate = result.metrics["validation"][name], result.curves[-1]["samples_per_s"]
+        scores, rate = result.metrics["validation"][name], median(e["samples_per_s"] for e in result.curves[1:])
         on_device = scores["mrr"] if "mrr" in scores else -scores["log_loss"]
-        on_cpu, base = sum(total for total, _ in sums) / sum(count for _, count in sums), base or rate
+        on_cpu, plain_rate = sum(total for total, _ in sums) / sum(count for _, count in sums), plain_rate or rate
         print(
-            f"{name}, {way}: {rate:,.0f} samples/s ({rate / base:.1f}x); "
-            f"validation {on_device:.5f} on {device.type}, {on_cpu:.5f} served"
+            f"{project.config.name}, {name}, {way}: {rate:,.0f} samples/s ({rate / plain_rate:.1f}x), "
+            f"{seconds:.1f} s in all; loss {result.curves[-1]['loss']:.4f}; "
+            f"validation {on_device:.5f} on {worker.device.type}, {on_cpu:.5f} served",
+            flush=True,
         )
         if abs(on_device - on_cpu) > 1e-3:
             sys.exit("The two devices disagree.")
 
 
 if __name__ == "__main__":
-    print(torch.cuda.get_device_name() if torch.cuda.is_available() else "No GPU: these are CPU figures.")
-    for config, name in ((sys.argv[1], "remvl"), (sys.argv[1], "habit"), (sys.argv[2], "flow")):
-        report(config, name)
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "No GPU: these are CPU figures"
+    print(f"{device}; torch {torch.__version__}")
+    for case in sys.argv[1:]:
+        compare(*case.rsplit(":", 1))

@@ -1,58 +1,51 @@
-"""Samples a second of ReMVL-Net's training step at the paper's size, beside plain padded PyTorch.
+"""Seconds for ten of ReMVL-Net's training steps at the paper's size, beside plain padded PyTorch in fp32.
 
-python benchmarks/remvl_step.py CONFIG [key=value ...]     after `mobility prepare CONFIG`
+python benchmarks/remvl_step.py CONFIG [plain] [fp32] [auto]     after `mobility prepare CONFIG`
 """
 
+import os
 import sys
-import time
 
 import numpy as np
 import torch
+from parts import timed
 from plain_remvl import plain_copy
 
 import mobility
-from mobility.learning.job import Job, Worker
-from mobility.learning.loop import autocast, has_bf16, make_optimizer
+from mobility.learning.job import Worker
+from mobility.learning.loop import autocast, make_optimizer
 from mobility.next_location.histories import Histories
 from mobility.next_location.models.remvl import Remvl
-from mobility.next_location.windows import Windows
+from mobility.training import job_of
 
-STEPS = 5
+STEPS = 10
 
 
-def main(config: str, *overrides: str) -> None:
-    project = mobility.open(config, "model=remvl", *overrides)
-    settings, timezone, device = project.config.model, project.config.timezone, Worker().device
-    model = Remvl(Remvl.learn(Job(project.tables, settings, timezone, 0, project.workspace.cache)), settings)
-    tuned, plain = model.network.to(device), plain_copy(model.network, model.knowledge).to(device)
-    histories = Histories.of_table(project.tables.read("visits"), timezone, model.places)
-    windows, samples = Windows(model, histories), histories.samples("train")
-    random = np.random.default_rng(0)
-    batches = [samples[random.choice(len(samples), settings.batch_size)] for _ in range(STEPS + 1)]
-    lengths = [windows.batch(batch)["length"].float() for batch in batches]
-    print(f"{device}, {torch.get_num_threads()} thread(s), batch {settings.batch_size}; ", end="")
-    print(
-        f"windows of {np.mean([x.mean().item() for x in lengths]):.1f} visits, "
-        f"padded to {np.mean([x.max().item() for x in lengths]):.0f}"
-    )
+def main(config: str, *ways: str) -> None:
+    project = mobility.open(config, "model=remvl", "model.walks=1", "model.walk_length=2")
+    job, device = job_of(project.config, project.workspace), Worker().device
+    torch.set_num_threads(project.config.ray.threads(os.cpu_count()))
+    model = Remvl(Remvl.learn(job), job.model)  # short walks, since the vectors' values cost a step nothing
+    histories = Histories.of_table(project.tables.read("visits"), job.timezone, model.places)
+    ours, samples = model.network.to(device), histories.samples("train")
+    first, *batches = np.random.default_rng(0).choice(len(samples), (STEPS + 1, job.model.batch_size))
+    for way in ways:
+        model.network = plain_copy(ours, model.knowledge).to(device) if way == "plain" else ours
+        settings = job.model.model_copy(update={"precision": "fp32" if way == "plain" else way})
+        optimizer, (_, loss_of) = make_optimizer(model.network, settings), model.examples(histories, samples)
 
-    def samples_per_s(network: torch.nn.Module, precision: str) -> float:
-        optimizer, ends = make_optimizer(network, settings), []
-        for batch in batches:
+        def step(rows: np.ndarray, optimizer=optimizer, settings=settings, loss_of=loss_of) -> None:
             optimizer.zero_grad()
-            with autocast(settings.model_copy(update={"precision": precision}), device):
-                loss = network.loss(windows.batch(batch), windows.target(batch))
+            with autocast(settings, device):
+                loss = loss_of(rows)
             loss.backward()
             optimizer.step()
             loss.item()
-            ends.append(time.perf_counter())
-        return STEPS * settings.batch_size / (ends[-1] - ends[0])  # the first step only warms up
 
-    base = samples_per_s(plain, "fp32")
-    print(f"plain fp32: {base:,.0f} samples/s")
-    for precision in ["fp32", "bf16"][: 1 + has_bf16(device)]:
-        rate = samples_per_s(tuned, precision)
-        print(f"tuned {precision}: {rate:,.0f} samples/s, {rate / base:.1f}x")
+        step(first)
+        with timed(f"{STEPS} steps"):
+            for rows in batches:
+                step(rows)
 
 
 if __name__ == "__main__":

@@ -16,20 +16,9 @@ import pyarrow.parquet as pq
 from measure import measure
 
 import mobility
-from mobility.prepare.next_location import prepare_stays
-from mobility.prepare.pipeline import running
-from mobility.project import Project
 
 PREAMBLE = b"Geolife trajectory\nWGS 84\nAltitude is in Feet\nReserved 3\n0,2,255,My Track,0,0,2,8421376\n0\n"
-TRACKINTEL = """
-import sys, warnings, trackintel
-warnings.simplefilter("ignore")
-fixes, _ = trackintel.io.read_geolife(sys.argv[1])
-_, stays = fixes.generate_staypoints(
-    dist_threshold=200, time_threshold=45, gap_threshold=1440, include_last=True, n_jobs=int(sys.argv[3])
-)
-stays.to_parquet(sys.argv[2])
-"""
+HERE = Path(__file__).parent
 
 
 def write_plt_tree(fixes: Path, tree: Path) -> None:
@@ -50,14 +39,6 @@ def write_plt_tree(fixes: Path, tree: Path) -> None:
             with path.open("wb") as file:
                 file.write(PREAMBLE)
                 pyarrow.csv.write_csv(lines[start:end], file, pyarrow.csv.WriteOptions(include_header=False))
-
-
-def our_stays(tree: str, workspace: str, *overrides: str) -> Project:
-    config = {"name": "stays", "timezone": "Asia/Shanghai", "workspace": workspace, "input": {"fixes": tree}}
-    project = mobility.open(config, *overrides)
-    with running(project.config, project.workspace) as run:
-        prepare_stays(run)
-    return project
 
 
 def agreement(ours: pd.DataFrame, theirs: pd.DataFrame) -> str:
@@ -85,18 +66,18 @@ def main(fixes: str, scratch: str, peer_python: str, *jobs: str) -> None:
     sizes = [len(path.read_bytes()) for path in tree.rglob("*.plt")]  # so that both sides find them cached
     print(f"{len(sizes):,} files, {sum(sizes) / 1e9:.2f} GB")
     shutil.rmtree(workspace, ignore_errors=True)
-    ours, memory = measure(sys.executable, __file__, "ours", tree, workspace)
+    config = Path(scratch, "stays.yaml")
+    config.write_text("{timezone: Asia/Shanghai, workspace: workspace, input: {fixes: plt}}")
+    our_stays = sys.executable, HERE / "parts.py", "stays", config
+    ours, memory = measure(*our_stays)
     print(f"mobility: {ours:.1f} s, {memory:.1f} GB", flush=True)
     for count in jobs:
-        theirs, memory = measure(peer_python, "-c", TRACKINTEL, tree, peer_stays, count)
-        print(
-            f"trackintel, {count} job(s): {theirs:.1f} s, {memory:.1f} GB, {theirs / ours:.1f}x ours",
-            flush=True,
-        )
+        theirs, memory = measure(peer_python, HERE / "peers.py", "stays", tree, peer_stays, count)
+        print(f"trackintel, {count} job(s): {theirs:.1f} s, {memory:.1f} GB, {theirs / ours:.1f}x ours", flush=True)
     if jobs:
-        uncleaned = our_stays(str(tree), str(workspace), "clean.max_speed_kmh=null", "clean.max_accuracy_m=null")
-        print(agreement(uncleaned.table("stays"), pd.read_parquet(peer_stays)))
+        measure(*our_stays, "clean.max_speed_kmh=null", "clean.max_accuracy_m=null")
+        print(agreement(mobility.open(config).table("stays"), pd.read_parquet(peer_stays)))
 
 
 if __name__ == "__main__":
-    our_stays(*sys.argv[2:]) if sys.argv[1] == "ours" else main(*sys.argv[1:])
+    main(*sys.argv[1:])

@@ -1,16 +1,12 @@
-"""Compares the lattice POI join with a plain Sedona join of every trip end, on a prepared project.
+"""The lattice POI join beside a plain Sedona join of every training trip's ends, on a prepared project.
 
-python benchmarks/trips_poi_join.py conf/nyc.yaml UNTIL [key=value ...]
-
-Both join the training trips that begin before the date UNTIL.
+python benchmarks/trips_poi_join.py CONFIG [lattice] [plain]     with both, it also says how far they differ
 """
 
-import json
 import sys
-import time
 
 import numpy as np
-import psutil
+from parts import timed
 
 import mobility
 from mobility.geometry import PlaceScheme
@@ -21,13 +17,8 @@ from mobility.spark.session import spark_session, with_sedona
 from mobility.splits import TRAIN
 
 
-def spark_cpu_s() -> float:
-    """Of a local Spark. Unlike the clock, it hardly depends on what else the machine is doing."""
-    return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
-
-
-def main(config: str, until: str, *overrides: str) -> None:
-    project = mobility.open(config, *overrides)
+def main(config: str, *ways: str) -> None:
+    project = mobility.open(config)
     settings = project.config
     pois, _ = read_pois(list_pois(settings.input.pois), settings.input, settings.timezone)
     scheme = PlaceScheme(**project.tables.facts("flows")["places"])
@@ -46,20 +37,18 @@ def main(config: str, until: str, *overrides: str) -> None:
         def lattice(trips):
             return pois_of_regions(trips, regions, pois, scheme, settings.pois)
 
-        trips = trips.where((trips["split"] == TRAIN) & (trips["started_at"] < until))
+        trips = trips.where(trips["split"] == TRAIN)
         trips = trips.repartition(spark.sparkContext.defaultParallelism).cache()
-        figures, shares = {"trips": trips.count()}, []
-        for join in (lattice, plain):
-            join(trips.sample(0.01, seed=0)).toArrow()  # neither pays for warming the JVM
-            started, cpu_s = time.perf_counter(), spark_cpu_s()
-            rows = join(trips).toArrow().to_pandas()
-            figures[f"{join.__name__}_s"] = round(time.perf_counter() - started, 1)
-            figures[f"{join.__name__}_cpu_s"] = round(spark_cpu_s() - cpu_s, 1)
+        shares = []
+        for join in ({"lattice": lattice, "plain": plain}[way] for way in ways):
+            join(trips.sample(10_000 / trips.count(), seed=0)).toArrow()  # neither pays for warming the JVM
+            with timed("join"):
+                rows = join(trips).toArrow().to_pandas()
             shares.append(rows.set_index(["region_id", "end", "category"])["share"])
-    # Total variation: the share of a region's mixture that would have to move for the two to be equal.
-    moved = shares[0].sub(shares[1], fill_value=0).abs().groupby(["region_id", "end"]).sum() / 2
-    figures["moved"] = {"mean": moved.mean(), "p99": np.quantile(moved, 0.99), "max": moved.max()}
-    print(json.dumps(figures))
+    if len(shares) == 2:
+        # Total variation: the share of a region's mixture that would have to move for the two to be equal.
+        moved = shares[0].sub(shares[1], fill_value=0).abs().groupby(["region_id", "end"]).sum() / 2
+        print(f"moved: mean {moved.mean():.1%}, p99 {np.quantile(moved, 0.99):.1%}, most {moved.max():.1%}")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,49 @@
+"""The peers' side of each comparison. It runs in an environment of its own, since node2vec needs NumPy 1.
+
+python benchmarks/peers.py stays FIXES OUT JOBS     FIXES is a folder of GeoLife's .plt files, or of Parquet
+python benchmarks/peers.py node2vec EDGES
+"""
+
+import os
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import pandas as pd
+
+
+def stays(folder: str, out: str, jobs: str) -> None:
+    import geopandas
+    import trackintel
+
+    if any(Path(folder).glob("*.parquet")):
+        rows = pd.read_parquet(folder).rename(columns={"time": "tracked_at"})
+        points = geopandas.points_from_xy(rows.pop("lon"), rows.pop("lat"), crs="EPSG:4326")
+        fixes = trackintel.Positionfixes(geopandas.GeoDataFrame(rows, geometry=points))
+    else:
+        fixes, _ = trackintel.io.read_geolife(folder)
+    _, found = fixes.generate_staypoints(
+        dist_threshold=200, time_threshold=45, gap_threshold=1440, include_last=True, n_jobs=int(jobs)
+    )
+    found.to_parquet(out)
+
+
+def node2vec(edges: str) -> None:
+    """With remvl's settings, on every core."""
+    import gensim  # noqa: F401  (imports are timed on neither side)
+    import networkx
+    from node2vec import Node2Vec
+
+    graph = networkx.DiGraph()
+    graph.add_weighted_edges_from(pd.read_parquet(edges).itertuples(index=False))
+    started = time.perf_counter()
+    walks = Node2Vec(graph, 256, walk_length=80, num_walks=10, p=0.2, q=0.2, workers=os.cpu_count(), quiet=True)
+    print(f"walks\t{time.perf_counter() - started}", flush=True)
+    walks.fit(window=10, min_count=0, epochs=1)
+    print(f"vectors\t{time.perf_counter() - started}")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    {"stays": stays, "node2vec": node2vec}[sys.argv[1]](*sys.argv[2:])
