@@ -25,7 +25,7 @@ _RESULT = "result.json"
 class _Assignment:
     task: str
     job: Job
-    plan: Any  # a reference into Ray's object store
+    plan: Any
     epochs: Any  # a queue to the driver
     home: Path | None
     meeting_file: Path | None
@@ -60,6 +60,8 @@ def train(
         from ray.train.torch import TorchConfig
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+        from .lean import PrivateTrainer
+
         resources = ray.cluster_resources()
         use_gpu = resources.get("GPU", 0) >= settings.workers if settings.use_gpu is None else settings.use_gpu
         largest_node = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
@@ -70,11 +72,12 @@ def train(
         own_group = home is not None or settings.workers == 1
         meeting_file = Path(scratch) if own_group and settings.workers > 1 else None
         every_s = settings.checkpoint_every.total_seconds()
-        assignment = _Assignment(task, job, ray.put(plan), epochs, home, meeting_file, settings.threads(cpus), every_s)
+        assignment = _Assignment(task, job, plan, epochs, home, meeting_file, settings.threads(cpus), every_s)
         system, path = storage.file_system(workspace.checkpoints)
-        trainer = DataParallelTrainer(
+        trainer = (PrivateTrainer if home else DataParallelTrainer)(
             _work,
-            train_loop_config={"assignment": assignment},
+            # By reference, so that Ray's controller need not import torch to pass it on.
+            train_loop_config={"assignment": ray.put(assignment)},
             backend_config=BackendConfig() if own_group else TorchConfig(),
             scaling_config=ScalingConfig(
                 num_workers=settings.workers, use_gpu=use_gpu, resources_per_worker={"CPU": cpus}
@@ -117,13 +120,14 @@ def _relayed(on_epoch: Callable[[Epoch], None]) -> Iterator[Any]:
         thread.join()
 
 
-def _work(config: dict[str, _Assignment]) -> None:
+def _work(config: dict[str, Any]) -> None:
     import ray.train
     import torch.distributed as dist
     from ray.train import Checkpoint
     from ray.train.torch import get_device
 
-    assignment, context = config["assignment"], ray.train.get_context()
+    assignment: _Assignment = ray.get(config["assignment"])
+    context = ray.train.get_context()
     settle_worker(assignment.home, assignment.threads)
     rank, count, device = context.get_world_rank(), context.get_world_size(), get_device()
     if assignment.meeting_file:
@@ -147,7 +151,7 @@ def _work(config: dict[str, _Assignment]) -> None:
         out = Path(cleanup.enter_context(TemporaryDirectory()))
         outcome: object
         try:
-            outcome = asdict(training_of(assignment.task).train(assignment.job, ray.get(assignment.plan), worker, out))
+            outcome = asdict(training_of(assignment.task).train(assignment.job, assignment.plan, worker, out))
         except MobilityError as error:
             outcome = str(error)  # trying again would not help
         if rank == 0:
