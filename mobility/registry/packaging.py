@@ -1,7 +1,5 @@
 """Wraps a trained model's folder as an MLflow model that needs neither a JVM nor this package."""
 
-import hashlib
-import shutil
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +10,7 @@ from mlflow.models.utils import _save_example
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from ..tasks import load_predictor
+from .code import copy_package
 from .served import DEFAULT_TOP
 
 SERVING_LIBRARIES = (
@@ -29,19 +28,6 @@ SERVING_LIBRARIES = (
     "shapely",
     "torch",
 )
-_PACKAGE = Path(__file__).parents[1]
-
-
-def _copy_package(into: Path) -> Path:
-    """Under a name of its own, so that a model always runs the code it was trained with."""
-    sources = sorted(_PACKAGE.rglob("*.py"))
-    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
-    copy = into / f"mobility_model_{digest[:12]}"
-    for source in sources:
-        target = copy / source.relative_to(_PACKAGE)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, target)
-    return copy
 
 
 def package_model(folder: Path, destination: Path) -> None:
@@ -59,7 +45,7 @@ def package_model(folder: Path, destination: Path) -> None:
     signature._is_signature_from_type_hint = True
     model = Model(signature=signature)
     with TemporaryDirectory() as scratch:
-        code = _copy_package(Path(scratch))
+        code = copy_package(Path(scratch))
         mlflow.pyfunc.save_model(
             destination,
             loader_module=f"{code.name}.registry.served",

@@ -2,20 +2,21 @@
 
 import sys
 from copy import deepcopy
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ..errors import MobilityError
-from ..tasks import load_predictor
+from .code import package_to_run
 
 DEFAULT_TOP = 5
 
 
 class ServedModel:
     def __init__(self, folder: Path) -> None:
-        self.predictor = load_predictor(folder)
+        self.predictor = import_module(".tasks", package_to_run()).load_predictor(folder)
 
     def predict(self, rows: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
         frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows)

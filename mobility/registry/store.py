@@ -20,12 +20,15 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from ..errors import MobilityError
 from ..learning.job import Epoch
+from ..learning.stored import CARD, Card
 from ..privacy import set_defaults, without_credentials
 from ..workspace import Workspace
+from .moved import follow_move
 from .packaging import package_model
 from .settings import MlflowSettings
 
 CHAMPION = "champion"
+_OWN_FOLDER = "data/model"  # where MLflow puts a trained model's folder
 _PINNED = "champion_pinned"
 
 
@@ -62,6 +65,8 @@ class Store:
         self._artifacts = None if is_server else (workspace.root / "artifacts").as_uri()
         self.client = MlflowClient(self.uri, self.registry_uri)
         self._check()
+        if settings.uri is None:
+            follow_move(workspace.root / "mlflow.db", workspace.root / "artifacts")
 
     @property
     def champion_uri(self) -> str:
@@ -178,7 +183,7 @@ class Store:
 
     def folder_of(self, run_id: str, scratch: str) -> Path:
         """The trained model's own folder, as `register` was given it."""
-        return Path(self.client.download_artifacts(run_id, "model/data/model", scratch))
+        return Path(self.client.download_artifacts(run_id, f"model/{_OWN_FOLDER}", scratch))
 
     def load(self, uri: str | None = None) -> PyFuncModel:
         return load_folder(self.download(uri))
@@ -199,6 +204,9 @@ class Store:
 
 
 def load_folder(folder: Path) -> PyFuncModel:
+    if not (folder / _OWN_FOLDER / CARD).exists():
+        raise MobilityError(f"{folder} is not a model that mobility registered.")
+    Card.load(folder / _OWN_FOLDER)  # a newer format's own code would run, but may not answer as this release asks
     return mlflow.pyfunc.load_model(str(folder), suppress_warnings=True)
 
 

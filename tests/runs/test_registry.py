@@ -60,6 +60,11 @@ def test_mlflow_has_the_config_table_versions_curves_and_metrics(trained):
     assert max(point.value for point in curve) == trained.metrics["validation"]["remvl"]["mrr"]
 
 
+def test_a_model_of_this_release_runs_on_the_installed_package(model):
+    """tests/formats shows that any other runs on its own copy."""
+    assert type(model.get_raw_model()).__module__ == "mobility.next_location.predictor"
+
+
 def test_the_artifact_has_no_pickle_and_requires_only_pinned_libraries(trained):
     folder = Path(client_of(trained).get_model_version(trained.config.name, "1").source.removeprefix("file://"))
     requirements = (folder / "requirements.txt").read_text().split()

@@ -1,0 +1,69 @@
+"""Workspaces that earlier releases stored, one archive per format. Never make an archive again: migrate."""
+
+import hashlib
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import mobility
+from mobility import MobilityError
+from mobility.tables import FORMAT_VERSION
+from mobility.tasks import load_predictor
+
+VERSIONS = (1, 2)
+
+
+@pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
+def stored(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    with tarfile.open(Path(__file__).with_name(f"format-{request.param}.tar.xz")) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture(params=["people", "trips"])
+def name(request):
+    return request.param
+
+
+def test_every_table_opens_whole(stored, name):
+    project, expected = mobility.open(stored / f"{name}.yaml"), json.loads((stored / "tables.json").read_text())[name]
+    assert len(expected) >= 9
+    for table, was in expected.items():
+        text = project.table(table)[was["columns"]].to_csv()
+        assert hashlib.sha256(text.encode()).hexdigest() == was["sha256"], table
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_model_answers_as_it_did_by_its_own_code_and_by_todays(stored, name, version):
+    project, asked = mobility.open(stored / f"{name}.yaml"), stored / f"{name}-asked.csv"
+    uri, then = f"models:/{project.config.name}/{version}", pd.read_parquet(stored / f"{name}-answer-{version}.parquet")
+    pd.testing.assert_frame_equal(project.predict(asked, model=uri), then, atol=1e-5)
+    assert type(project.model(uri).get_raw_model()).__module__.startswith("mobility_model_")
+    today = load_predictor(project._store.download(uri) / "data/model")
+    pd.testing.assert_frame_equal(today.predict(pd.read_csv(asked)), then, atol=1e-5)
+
+
+def test_a_copy_of_the_workspace_trains_against_its_champion_and_leaves_the_original_alone(
+    stored, name, tmp_path, capsys
+):
+    mobility.open(stored / f"{name}.yaml").model()
+    copy, before = shutil.copytree(stored, tmp_path / "copy"), set((stored / name / "artifacts").iterdir())
+    project = mobility.open(copy / f"{name}.yaml", "ray.workers=0", "model.epochs=1")
+    project.train()
+    assert "for version 3" in capsys.readouterr().err
+    assert "acc@1" in (page := project.report().read_text().lower()) or "pre@10" in page
+    assert set((stored / name / "artifacts").iterdir()) == before
+    assert len(list((copy / name / "artifacts").iterdir())) == len(before) + 1
+
+
+def test_a_model_of_a_newer_format_is_refused(stored, name, tmp_path):
+    copy = shutil.copytree(stored, tmp_path / "copy")
+    for card in copy.rglob("card.json"):
+        card.write_text(json.dumps({**json.loads(card.read_text()), "format": FORMAT_VERSION + 1, "new": 1}))
+    with pytest.raises(MobilityError, match=f"This model has format {FORMAT_VERSION + 1}.*Upgrade"):
+        mobility.open(copy / f"{name}.yaml").model()
