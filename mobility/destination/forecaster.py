@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 
 from ..clock import WEEK_HOURS
 from ..learning.job import Epoch, Job, Worker
+from ..learning.loop import watched_rows
 from ..learning.settings import ModelSettings
 from ..splits import TEST, TRAIN, VALIDATION
 from .flows import Flows
@@ -22,7 +22,6 @@ from .samples import COLUMNS, History, Trips, latest_training
 from .slots import SLOT_OF_HOUR, by_slot
 
 _SCORES_AT_ONCE = 2_000_000
-_WATCHED_TRIPS = 50_000
 
 
 @dataclass
@@ -45,9 +44,8 @@ class Lessons:
         rows = self.job.tables.read("trips", COLUMNS, where)
         trips, size = Trips.of(rows, self.regions, self.job.timezone), len(self.regions)
         held_out = np.asarray(pc.equal(rows["split"], VALIDATION))
-        # Sampling by the clock picks the same trips on any number of workers.
-        every = int(self.flows.totals[VALIDATION].sent.sum() // _WATCHED_TRIPS) + 1
-        watched = held_out & trips.between_regions(size) & (trips.started_s * 2654435761 // 2**16 % every == 0)
+        sampled = watched_rows(trips.started_s, self.flows.totals[VALIDATION].sent.sum())
+        watched = held_out & trips.between_regions(size) & sampled
         return History(trips[~held_out], size), trips[watched], History(trips, size)
 
 
@@ -126,6 +124,5 @@ def validation_record(log_likelihood: float, trips: float, worker: Worker) -> di
 
 
 def build(settings: ModelSettings, regions: Regions) -> Forecaster:
-    module, name = settings.implementation.split(":")
-    model: Forecaster = getattr(import_module(f".{module}", __package__), name)(regions, settings)
+    model: Forecaster = settings.implemented_in(__package__)(regions, settings)
     return model

@@ -3,8 +3,10 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
 
 import numpy as np
 import torch
@@ -14,9 +16,11 @@ from torch import Tensor, nn
 from ..errors import MobilityError
 from .checkpoint import Progress, load_checkpoint, save_checkpoint
 from .job import Epoch, Worker
+from .replay import Replayer, StagedLoss, can_replay
 from .settings import ModelSettings
 
 _SMALLEST_BATCH = 32
+_WATCHED_ROWS = 50_000
 
 
 def fit(
@@ -30,18 +34,39 @@ def fit(
 ) -> list[Epoch]:
     """Train `network`, leave it in eval mode with its best epoch's weights, and return the curves.
 
-    `loss_of` gives the mean loss of some of this worker's `examples`, by their indices. `validate` gives
-    figures that are equal on all workers; the highest "score" wins. A network may define
-    `parameter_groups()` to give some weights their own rate or decay.
+    `loss_of` gives the mean loss of some of this worker's `examples`, by their indices; a lone GPU
+    replays a `StagedLoss`. `validate` gives figures that are equal on all workers; the highest "score" wins.
+    A network may define `parameter_groups()` to give some weights their own rate or decay.
     """
     network.to(worker.device)
-    total = int(worker.total(examples))
+    everyones = int(worker.total(examples))
+    drawn = math.ceil(examples * min(1, (settings.epoch_examples or everyones) / everyones))
+    total = int(worker.total(drawn))
     steps = math.ceil(total / batch_size(settings, total))
-    optimizer = make_optimizer(network, settings)
-    rates = [group["lr"] for group in optimizer.param_groups]
+    replays = isinstance(loss_of, StagedLoss) and can_replay(worker.device) and worker.count == 1
+    optimizer = make_optimizer(network, settings, replays)
+    rates = [float(group["lr"]) for group in optimizer.param_groups]
     progress = load_checkpoint(worker.resume_from, network, optimizer) if worker.resume_from else Progress()
     _share([*network.parameters(), *network.buffers()], worker)
     saved_at = time.monotonic()
+    loss_sum = torch.zeros((), device=worker.device)
+
+    def learn(mean_loss: Callable[[], Tensor], count: int) -> None:
+        optimizer.zero_grad()
+        if count:
+            with autocast(settings, worker.device):
+                loss = mean_loss()
+            (loss * (drawn / total)).backward()
+            loss_sum.add_(loss.detach(), alpha=count)
+        _add_up_gradients(network, worker)
+        if settings.clip_norm:
+            nn.utils.clip_grad_norm_(network.parameters(), settings.clip_norm)
+        optimizer.step()
+
+    def eagerly(rows: np.ndarray) -> None:
+        learn(partial(loss_of, rows), len(rows))
+
+    learn_from = Replayer(cast(StagedLoss, loss_of), learn) if replays else eagerly
 
     while len(progress.curves) < settings.epochs and progress.stale < settings.patience:
         epoch, started = len(progress.curves), time.perf_counter()
@@ -49,21 +74,12 @@ def fit(
         random = np.random.default_rng([seed, epoch, worker.rank])
         torch.manual_seed(int(random.integers(2**63)))
         network.train()
-        loss_sum = torch.zeros((), device=worker.device)
-        for step, rows in enumerate(np.array_split(random.permutation(examples), steps)):
+        loss_sum.zero_()
+        for step, rows in enumerate(np.array_split(random.permutation(examples)[:drawn], steps)):
             factor = _rate_factor(settings, epoch + (step + 1) / steps, progress.slowdowns)
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                group["lr"] = rate * factor
-            optimizer.zero_grad()
-            if len(rows):
-                with autocast(settings, worker.device):
-                    loss = loss_of(rows)
-                (loss * (examples / total)).backward()
-                loss_sum += loss.detach() * len(rows)
-            _add_up_gradients(network, worker)
-            if settings.clip_norm:
-                nn.utils.clip_grad_norm_(network.parameters(), settings.clip_norm)
-            optimizer.step()
+                group["lr"] = group["lr"].fill_(rate * factor) if replays else rate * factor
+            learn_from(rows)
 
         record = {"epoch": epoch + 1, "loss": float(worker.total(loss_sum.item())) / total}
         if not math.isfinite(record["loss"]):
@@ -88,6 +104,11 @@ def fit(
     return progress.curves
 
 
+def watched_rows(keys: np.ndarray, everyones: float | np.ndarray) -> np.ndarray:
+    """Which validation rows to score after each epoch. Keys, such as times, pick the same on any workers."""
+    return keys * 2654435761 // 2**16 % int(everyones // _WATCHED_ROWS + 1) == 0
+
+
 def batch_size(settings: ModelSettings, examples: int) -> int:
     size = settings.batch_size
     while size // 2 >= _SMALLEST_BATCH and examples < size * settings.min_steps:
@@ -95,10 +116,14 @@ def batch_size(settings: ModelSettings, examples: int) -> int:
     return size
 
 
-def make_optimizer(network: nn.Module, settings: ModelSettings) -> torch.optim.Optimizer:
+def make_optimizer(network: nn.Module, settings: ModelSettings, replays: bool = False) -> torch.optim.Optimizer:
     groups = getattr(network, "parameter_groups", network.parameters)()
     kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-    return kind(groups, lr=settings.learning_rate, weight_decay=settings.weight_decay, fused=True)
+    optimizer = kind(groups, settings.learning_rate, weight_decay=settings.weight_decay, fused=True, capturable=replays)
+    if replays:  # a number would be recorded with the step, and never change
+        for group in optimizer.param_groups:
+            group["lr"] = torch.tensor(group["lr"], device=group["params"][0].device)
+    return optimizer
 
 
 def has_bf16(device: torch.device) -> bool:

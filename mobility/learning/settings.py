@@ -1,5 +1,6 @@
 """How a model is trained. Each model's settings extend these with its own defaults."""
 
+from importlib import import_module
 from typing import ClassVar, Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -14,6 +15,7 @@ class ModelSettings(Settings):
     name: str
     epochs: PositiveInt = 50
     patience: PositiveInt = 5  # epochs without a better validation score before stopping
+    epoch_examples: PositiveInt | None = None  # where there are more, each epoch draws this many afresh
     batch_size: PositiveInt = 1024  # halved, down to 32, until an epoch has `min_steps` steps
     min_steps: PositiveInt = 64
     optimizer: Literal["adam", "adamw"] = "adam"
@@ -23,6 +25,10 @@ class ModelSettings(Settings):
     schedule: Literal["constant", "one-cycle", "plateau"] = "constant"
     clip_norm: PositiveFloat | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+
+    def implemented_in(self, package: str | None) -> type:
+        module, name = self.implementation.split(":")
+        return getattr(import_module(f".{module}", package), name)
 
     def depends_on(self) -> list[str]:
         """Digests of anything beside these settings that defines the model."""

@@ -1,6 +1,5 @@
 """Infomap communities. The library is GPL-3.0, so only this module imports it, and serving never does."""
 
-import infomap
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
@@ -11,6 +10,8 @@ def find_communities(graph: csr_array, seed: int) -> np.ndarray:
     # Infomap does not see a node without edges, so each starts as a community of its own.
     community = -1 - np.arange(graph.shape[0])
     if graph.nnz:
+        import infomap
+
         edges = graph.tocoo()
         links = list(zip(edges.row.tolist(), edges.col.tolist(), edges.data.tolist(), strict=True))
         modules = infomap.run(links, two_level=True, directed=True, seed=seed + 1).modules()

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
@@ -70,6 +69,4 @@ class Forecaster(ABC):
 
 
 def forecaster_class(settings: ModelSettings) -> type[Forecaster]:
-    module, name = settings.implementation.split(":")
-    found: type[Forecaster] = getattr(import_module(f".{module}", __package__), name)
-    return found
+    return settings.implemented_in(__package__)

@@ -1,10 +1,15 @@
 """The training period's transitions as a directed, weighted graph."""
 
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
 from ..tables import Tables
+from ..workspace import fingerprint, replacing
 
 
 def graph_of(sources: np.ndarray, targets: np.ndarray, weights: np.ndarray, nodes: int) -> csr_array:
@@ -24,3 +29,13 @@ def place_graph(tables: Tables, place_ids: np.ndarray) -> csr_array:
 def between_groups(graph: csr_array, group: np.ndarray) -> csr_array:
     edges = graph.tocoo()
     return graph_of(group[edges.row], group[edges.col], edges.data, int(group.max()) + 1)
+
+
+def fitted_once(fit: Callable[[], np.ndarray], graph: csr_array, cache: Path, *rules: object) -> np.ndarray:
+    """What `fit` makes of the graph by these rules, kept for later runs and a study's other trials."""
+    edges = hashlib.sha256(graph.indptr.tobytes() + graph.indices.tobytes() + graph.data.tobytes()).hexdigest()
+    path = cache / f"graph-{fingerprint(edges, rules)}.npy"
+    if not path.exists():
+        with replacing(path) as draft:
+            np.save(draft, fit())
+    return np.load(path)

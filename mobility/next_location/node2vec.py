@@ -1,13 +1,13 @@
 """Node2vec: biased walks in numba, then gensim's skip-gram, whose result is cached."""
 
-import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numba
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..workspace import fingerprint, replacing
+from .graphs import fitted_once
 from .settings import Node2vecSettings
 
 _CONTEXT = 10
@@ -57,21 +57,30 @@ def random_walks(graph: csr_array, settings: Node2vecSettings, seed: int) -> np.
     return _walk(bounds, targets, cumulative, starts, settings.walk_length, settings.p, settings.q, seed)
 
 
+class _Sentences:
+    """Walks as gensim reads them, one at a time: all as lists would take ten times the memory."""
+
+    def __init__(self, walks: np.ndarray) -> None:
+        self._walks = walks
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return (walk[walk >= 0].tolist() for walk in self._walks)
+
+
 def node_vectors(graph: csr_array, width: int, settings: Node2vecSettings, seed: int, cache: Path) -> np.ndarray:
     """[nodes, width], centred and scaled to unit variance like a fresh embedding."""
-    edges = hashlib.sha256(graph.indptr.tobytes() + graph.indices.tobytes() + graph.data.tobytes()).hexdigest()
-    key = fingerprint(edges, width, settings.p, settings.q, settings.walks, settings.walk_length, seed)
-    path = cache / f"node2vec-{key}.npy"
-    if not path.exists():
+
+    def fit() -> np.ndarray:
         from gensim.models import Word2Vec
 
-        sentences = [walk[walk >= 0].tolist() for walk in random_walks(graph, settings, seed)]
+        sentences = _Sentences(random_walks(graph, settings, seed))
         # One worker, because gensim repeats itself only then.
         model = Word2Vec(
             sentences, vector_size=width, window=_CONTEXT, min_count=0, sg=1, epochs=1, workers=1, seed=seed
         )
         vectors = model.wv.vectors[[model.wv.key_to_index[node] for node in range(graph.shape[0])]]
         vectors -= vectors.mean(axis=0)
-        with replacing(path) as draft:
-            np.save(draft, vectors / (vectors.std() or 1))
-    return np.load(path)
+        return vectors / (vectors.std() or 1)
+
+    rules = "node2vec", width, settings.p, settings.q, settings.walks, settings.walk_length, seed
+    return fitted_once(fit, graph, cache, *rules)

@@ -12,7 +12,7 @@ import torch
 
 from ..errors import MobilityError
 from ..learning.job import Job, Result, Worker
-from ..learning.loop import fit
+from ..learning.loop import fit, watched_rows
 from ..learning.stored import save_arrays, save_card, save_rows, save_weights
 from ..splits import TEST, TRAIN, VALIDATION
 from ..tables import Tables
@@ -51,9 +51,11 @@ def train(job: Job, plan: Plan, worker: Worker, out: Path) -> Result:
     validation, test = histories.samples(VALIDATION), histories.samples(TEST)
     model.network.to(worker.device)
     scorer = model.scorer(histories)
+    keys = validation.arrival + np.asarray(histories.table["shard"])[validation.current]
+    watched = validation[watched_rows(keys, worker.total(len(validation)))]
 
     def validate() -> dict[str, float]:
-        outcomes = evaluate(scorer, histories, validation)
+        outcomes = evaluate(scorer, histories, watched)
         metrics = summarise(outcomes, worker)
         score = metrics["mrr"]
         if model.chosen_by_likelihood:

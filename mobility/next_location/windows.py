@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from torch.nn import functional as F
 
 from ..clock import HOUR_S, hour_of_day, weekday
 from ..learning.job import Job
+from ..learning.replay import StagedLoss, on_device, padded
 from ..sources.values import to_numpy
 from .forecaster import Forecaster, Knowledge, Scorer, Scores
 from .histories import Histories, Samples
@@ -31,6 +33,7 @@ class WindowForecaster(Forecaster):
     """
 
     holds_user_data = True
+    replayable: ClassVar[bool] = True  # whether the network's work depends on a batch's shapes alone
     settings: WindowSettings
 
     def __init__(self, knowledge: Knowledge, settings: WindowSettings) -> None:
@@ -68,13 +71,14 @@ class WindowForecaster(Forecaster):
     def examples(self, histories: Histories, samples: Samples) -> tuple[int, Callable[[np.ndarray], Tensor]]:
         windows = Windows(self, histories)
 
-        def loss_of(rows: np.ndarray) -> Tensor:
-            batch, target = windows.batch(samples[rows]), windows.target(samples[rows])
+        def loss(*cut: Tensor) -> Tensor:
+            batch, target = windows.gather(*cut), windows.following(cut[0])
             if own_loss := getattr(self.network, "loss", None):
                 return own_loss(batch, target)
             return F.cross_entropy(self.network(batch), target["place"])
 
-        return len(samples), loss_of
+        staged = StagedLoss(lambda rows: windows.cut(samples[rows]), loss, windows.device)
+        return len(samples), staged if self.replayable else lambda rows: staged(rows)
 
     def scorer(self, histories: Histories) -> Scorer:
         windows = Windows(self, histories)
@@ -101,9 +105,7 @@ class Windows:
 
     def __init__(self, model: WindowForecaster, histories: Histories) -> None:
         self._model, self._histories = model, histories
-
-    def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(next(self._model.network.parameters()).device)
+        self.device = next(model.network.parameters()).device
 
     @cached_property
     def _visits(self) -> Batch:
@@ -125,23 +127,30 @@ class Windows:
             "quarter": histories.started_local % HOUR_S // 900,
             "duration_h": ((histories.finished - histories.started) / HOUR_S).astype(np.float32),
         }
-        return {name: self._tensor(values) for name, values in columns.items()}
+        return dict(zip(columns, on_device(list(columns.values()), self.device), strict=True))
 
     def batch(self, samples: Samples) -> Batch:
         """`user` and `length` are [batch]; the rest [batch, steps], oldest first, padded with the last."""
+        return self.gather(*on_device(self.cut(samples), self.device))
+
+    def cut(self, samples: Samples) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each window's visits, the hours from their starts to the moment of asking, and its length."""
         settings, histories, current = self._model.settings, self._histories, samples.current
         first = histories.first_since(current, samples.posed - int(settings.window.total_seconds()))
         first = np.maximum(first, current - settings.max_visits + 1)
         length = current - first + 1
-        index = np.minimum(first[:, None] + np.arange(length.max()), current[:, None])
-        on_device = self._tensor(index)
-        batch = {name: values[on_device] for name, values in self._visits.items()}
-        # No visit is known to last beyond the moment of asking, and the current one lasts until then.
-        so_far_h = self._tensor(((samples.posed[:, None] - histories.started[index]) / HOUR_S).astype(np.float32))
-        is_current = on_device == on_device[:, -1:]
-        batch["duration_h"] = torch.where(is_current, so_far_h, torch.minimum(batch["duration_h"], so_far_h))
-        return {**batch, "user": batch["user"][:, 0], "length": self._tensor(length)}
+        steps = min(padded(int(length.max()), self.device), settings.max_visits)
+        index = np.minimum(first[:, None] + np.arange(steps), current[:, None])
+        return index, ((samples.posed[:, None] - histories.started[index]) / HOUR_S).astype(np.float32), length
 
-    def target(self, samples: Samples) -> Batch:
-        index = self._tensor(samples.current + 1)
-        return {name: values[index] for name, values in self._visits.items()}
+    def gather(self, index: Tensor, so_far_h: Tensor, length: Tensor) -> Batch:
+        batch = {name: values[index] for name, values in self._visits.items()}
+        # No visit is known to last beyond the moment of asking, and the current one lasts until then.
+        is_current = index == index[:, -1:]
+        batch["duration_h"] = torch.where(is_current, so_far_h, torch.minimum(batch["duration_h"], so_far_h))
+        return {**batch, "user": batch["user"][:, 0], "length": length}
+
+    def following(self, index: Tensor) -> Batch:
+        """The visit after each window."""
+        target = index[:, -1] + 1
+        return {name: values[target] for name, values in self._visits.items()}

@@ -50,6 +50,19 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path):
     assert torch.equal(resumed, unbroken)
 
 
+def test_a_capped_epoch_draws_other_examples_each_time():
+    network, drawn = nn.Linear(1, 1), []
+
+    def loss_of(rows):
+        drawn.extend(rows.tolist())
+        return network(X[rows]).mean()
+
+    settings = ModelSettings(name="capped", epochs=2, epoch_examples=50, precision="fp32")
+    fit(network, len(X), loss_of, lambda: {"score": 0}, settings, cpu(), seed=0)
+    assert (len(drawn), len(set(drawn[:50]))) == (100, 50)
+    assert len(set(drawn)) > 75
+
+
 def test_a_loss_that_is_not_a_number_stops_the_run():
     with pytest.raises(MobilityError, match="not a number"):
         train(cpu(), target=X * torch.nan)

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pytest
 import torch
 
+from mobility.learning.replay import on_device
 from mobility.next_location.histories import Histories
 from mobility.next_location.models.habit.cases import CONTEXT, EVIDENCE
 from mobility.next_location.models.habit.crowd import shared_knowledge
-from mobility.next_location.models.habit.lessons import Lessons, with_ongoing
+from mobility.next_location.models.habit.lessons import KeptLessons, Lessons, with_ongoing
 from mobility.next_location.models.habit.model import Habit
 from mobility.next_location.models.habit.network import UNLISTED, UNLISTED_NEW, UNLISTED_OLD
 from mobility.next_location.settings import Evidence, HabitSettings
@@ -29,6 +30,7 @@ KNOWLEDGE = {
     "move_to": np.array([1, 0]),
     "move_users": np.array([4, 3]),
 }
+CPU = torch.device("cpu")
 
 
 def history(places, **settings):
@@ -106,21 +108,29 @@ def test_the_asker_is_not_one_of_the_others():
 
 def test_a_training_target_does_not_offer_itself():
     # The user is one of P's three visitors only because of this target.
-    assert lessons_of("AP").batch(np.array([0]), "cpu")[1].tolist() == [UNLISTED_NEW]
-    assert lessons_of("AQ").batch(np.array([0]), "cpu")[1].item() > UNLISTED
+    assert lessons_of("AP").afresh(np.array([0]))[1].tolist() == [UNLISTED_NEW]
+    assert lessons_of("AQ").afresh(np.array([0]))[1].item() > UNLISTED
 
 
 def test_a_forgotten_place_is_not_a_new_one():
-    outcomes = lessons_of("ABCAC", own_places=2).batch(np.arange(4), "cpu")[1]
+    outcomes = lessons_of("ABCAC", own_places=2).afresh(np.arange(4))[1]
     assert outcomes.tolist() == [UNLISTED_NEW, UNLISTED_NEW, UNLISTED_OLD, UNLISTED + 1]
 
 
 def test_kept_evidence_is_what_would_be_gathered_afresh():
-    kept, afresh, rows = lessons_of("ABCDEFGHIJKABQP"), lessons_of("ABCDEFGHIJKABQP"), np.array([12, 0, 9, 3])
-    kept.keep(1e9, "cpu")
-    afresh.keep(0, "cpu")
-    (one, its_outcome), (other, outcome) = kept.batch(rows, "cpu"), afresh.batch(rows, "cpu")
+    lessons, rows = lessons_of("ABCDEFGHIJKABQP"), np.array([12, 0, 9, 3])
+    kept = KeptLessons(lessons, 11, CPU)
+    (one, its_outcome), (other, outcome) = kept.gather(*on_device(kept.cut(rows), CPU)), lessons.afresh(rows)
     torch.testing.assert_close([*one.parts(), its_outcome], [*other.parts(), outcome], rtol=0, atol=0)
+
+
+def test_the_padding_that_a_gpu_adds_changes_no_probability(monkeypatch):
+    network, lessons, rows = history("A")[0].network, lessons_of("ABCDEFGHIJKABQP"), np.array([12, 0, 9, 3])
+    monkeypatch.setattr("mobility.learning.replay._REPLAYING_DEVICES", ("cpu",))
+    kept = KeptLessons(lessons, network.most_blocks, CPU)
+    padded, _ = kept.gather(*on_device(kept.cut(rows), CPU))
+    assert len(padded.evidence) == len(rows) * network.most_blocks
+    torch.testing.assert_close(network(padded), network(lessons.afresh(rows)[0]))
 
 
 def test_ongoing_samples_are_posed_inside_their_stay():
@@ -135,7 +145,7 @@ def test_a_group_of_evidence_matters_until_it_is_switched_off(group):
     def change(**settings):
         torch.manual_seed(0)
         model, _ = history("A", **settings)
-        cases, _ = lessons_of("ABQABQPA").batch(np.arange(7), "cpu")
+        cases, _ = lessons_of("ABQABQPA").afresh(np.arange(7))
         before = model.network(cases).softmax(-1)
         for values, names in ((cases.evidence, EVIDENCE), (cases.context, CONTEXT)):
             values[..., [group in groups.split() for groups in names.values()]] += 1

@@ -32,7 +32,7 @@ def build(prepared, tmp_path_factory):
         model = Remvl(knowledge, RemvlSettings(**SMALL, **NO_DROPOUT, **settings))
         histories = Histories.of_table(prepared.tables.read("visits"), timezone, model.places)
         windows, samples = Windows(model, histories), histories.samples("train")[:400]
-        return model, windows.batch(samples), windows.target(samples)
+        return model, windows.batch(samples), windows.following(torch.from_numpy(samples.current[:, None]))
 
     return model_and_batch
 

@@ -127,7 +127,7 @@ def test_an_interrupted_study_runs_only_what_is_missing_and_never_promotes(copy_
     assert table.index.tolist() == ["remvl", "rnn", "no user", "same"]
     assert table.loc["same", ["lead", "lead_low", "lead_high"]].tolist() == [0, 0, 0]
     assert table["lead"].tolist() == pytest.approx((table["acc@1"] - table["acc@1"]["remvl"]).tolist())
-    assert len(list(project.workspace.cache.glob("node2vec-*.npy"))) == 2 * 2  # two graphs by two seeds
+    assert len(list(project.workspace.cache.glob("graph-*.npy"))) == 3 * 2  # communities and two vectors, by seed
 
     client = MlflowClient(*[f"sqlite:///{project.workspace.root}/mlflow.db"] * 2)
     runs = client.search_runs([client.get_experiment_by_name(project.config.name).experiment_id])

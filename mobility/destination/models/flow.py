@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ...clock import WEEK_HOURS
 from ...learning.job import Epoch
 from ...learning.loop import fit
+from ...learning.replay import StagedLoss, padded
 from ...splits import TRAIN, VALIDATION
 from ..forecaster import Forecaster, Lessons, validation_record
 from ..regions import Regions, mixtures, principal_components
@@ -87,13 +88,15 @@ class Flow(Forecaster):
         all_chance, all_sent, rows = worker.total([reached[-1], sent.sum(), np.count_nonzero(sent)])
         draws = math.ceil(min(settings.draws, 4 * rows) * reached[-1] / all_chance)
 
-        def loss_of(strata: np.ndarray) -> Tensor:
+        def cut(strata: np.ndarray) -> list[np.ndarray]:
             # One draw from each equal stretch of `reached`: an epoch covers the city evenly.
             within = torch.rand(len(strata), dtype=torch.float64).numpy()
             drawn = np.searchsorted(reached, (strata + within) / draws * reached[-1], side="right")
-            likelihood = self._log_likelihood(counts, drawn, all_chance / all_sent / chance[drawn])
+            return self._cut(counts, drawn, all_chance / all_sent / chance[drawn])
+
+        def loss(drawn: Tensor, cells: Tensor, weights: Tensor) -> Tensor:
             free = self.origins.free.square().sum() + self.destinations.free.square().sum()
-            return settings.prior * free / trips - likelihood / len(drawn)
+            return settings.prior * free / trips - self._log_likelihood(drawn, cells, weights) / len(drawn)
 
         every = np.count_nonzero(flows.totals[VALIDATION].sent) // _WATCHED_ROWS + 1
         held_out = flows.validation.sum(axis=1)
@@ -102,10 +105,11 @@ class Flow(Forecaster):
 
         def validate() -> dict[str, float]:
             batches = (watched[start : start + 1024] for start in range(0, len(watched), 1024))
-            total = sum(float(self._log_likelihood(flows.validation, rows, np.ones(len(rows)))) for rows in batches)
+            cuts = (self._cut(flows.validation, rows, np.ones(len(rows))) for rows in batches)
+            total = sum(float(self._log_likelihood(*map(self.tensor, arrays))) for arrays in cuts)
             return validation_record(total, held_out[watched].sum(), worker)
 
-        curves = fit(self, draws, loss_of, validate, settings, worker, lessons.job.seed)
+        curves = fit(self, draws, StagedLoss(cut, loss, worker.device), validate, settings, worker, lessons.job.seed)
         if "pairs" not in settings.without:
             periods = flows.totals[TRAIN], flows.totals[VALIDATION]
             self.pair.copy_(self.tensor(pair_corrections(lambda *asked: self(*map(self.tensor, asked)), *periods)))
@@ -113,15 +117,17 @@ class Flow(Forecaster):
             self.bias.data += self.tensor(_trend(lessons))
         return curves
 
-    def _log_likelihood(self, counts: sparse.csr_array, rows: np.ndarray, weights: np.ndarray) -> Tensor:
-        seen = counts[rows].tocoo()
-        log_probabilities = self(*map(self.tensor, np.divmod(rows, WEEK_HOURS))).float().log_softmax(dim=1)
-        cells = self.tensor(seen.row.astype(np.int64) * len(self.regions) + seen.col)
-        return (
-            log_probabilities.flatten()
-            .index_select(0, cells)
-            .dot(self.tensor((seen.data * weights[seen.row]).astype(np.float32)))
-        )
+    def _cut(self, counts: sparse.csr_array, rows: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+        """The rows; then their trips, as cells of [rows, regions] and weighted counts, padded with zeros."""
+        seen = counts[rows]
+        row = np.repeat(np.arange(len(rows)), np.diff(seen.indptr))
+        cells, trips = (np.zeros(padded(len(row), self.bias.device), kind) for kind in (np.int64, np.float32))
+        cells[: len(row)], trips[: len(row)] = row * len(self.regions) + seen.indices, seen.data * weights[row]
+        return [rows, cells, trips]
+
+    def _log_likelihood(self, rows: Tensor, cells: Tensor, trips: Tensor) -> Tensor:
+        log_probabilities = self(rows // WEEK_HOURS, rows % WEEK_HOURS).float().log_softmax(dim=1)
+        return log_probabilities.flatten().index_select(0, cells).dot(trips)
 
 
 def _trend(lessons: Lessons) -> np.ndarray:

@@ -134,6 +134,7 @@ def _time_of_day(visits: Batch) -> Tensor:
 
 
 class Getnext(WindowForecaster):
+    replayable = False  # places differ in their number of neighbours
     settings: GetnextSettings
 
     def build(self) -> nn.Module:

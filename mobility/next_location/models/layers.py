@@ -32,7 +32,7 @@ def by_length(encode: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
 
 
 def last_step(states: Tensor, length: Tensor) -> Tensor:  # [batch, steps, width] -> [batch, width]
-    return states[torch.arange(len(states), device=states.device), length - 1]
+    return states.gather(1, (length - 1)[:, None, None].expand(-1, 1, states.shape[2]))[:, 0]
 
 
 def embedding(known: int, width: int) -> nn.Embedding:

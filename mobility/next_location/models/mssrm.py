@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from ...learning.job import Job
 from ..forecaster import Knowledge
 from ..graphs import place_graph
+from ..node2vec import node_vectors
 from ..settings import MssrmSettings
 from ..windows import Batch, WindowForecaster
 from .layers import Dropout, Time2vec, by_length, embedding, last_step
@@ -46,8 +47,6 @@ class Mssrm(WindowForecaster):
 
     @classmethod
     def learn(cls, job: Job) -> Knowledge:
-        from ..node2vec import node_vectors
-
         assert isinstance(job.model, MssrmSettings)
         knowledge = super().learn(job)
         graph = place_graph(job.tables, knowledge["place_id"])

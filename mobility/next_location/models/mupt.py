@@ -60,6 +60,7 @@ class MuptNet(nn.Module):
 
 
 class Mupt(WindowForecaster):
+    replayable = False  # it encodes each distinct place once
     settings: MuptSettings
 
     def build(self) -> nn.Module:

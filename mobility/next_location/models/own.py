@@ -17,6 +17,7 @@ from ..windows import WindowForecaster
 
 
 class Own(WindowForecaster):
+    replayable = False  # its code may do anything
     settings: OwnSettings
 
     @classmethod

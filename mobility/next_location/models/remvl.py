@@ -6,7 +6,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...learning.job import Job
+from ..communities import find_communities
 from ..forecaster import Knowledge
+from ..graphs import between_groups, fitted_once, place_graph
+from ..node2vec import node_vectors
 from ..settings import RemvlSettings
 from ..windows import ACTIVITIES, Batch, WindowForecaster
 from .layers import Dropout, LastStepEncoder, Time2vec, by_length, embedding, last_step, positions
@@ -150,15 +153,12 @@ class Remvl(WindowForecaster):
 
     @classmethod
     def learn(cls, job: Job) -> Knowledge:
-        # Imported here, so that serving needs neither Infomap nor gensim.
-        from ..communities import find_communities
-        from ..graphs import between_groups, place_graph
-        from ..node2vec import node_vectors
-
         assert isinstance(job.model, RemvlSettings)
         knowledge = super().learn(job)
         graph = place_graph(job.tables, knowledge["place_id"])
-        knowledge["community"] = find_communities(graph, job.seed)
+        knowledge["community"] = fitted_once(
+            lambda: find_communities(graph, job.seed), graph, job.cache, "communities", job.seed
+        )
         if job.model.node2vec:
             for level, edges in {
                 "place": graph,

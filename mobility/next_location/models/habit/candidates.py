@@ -44,6 +44,15 @@ def _others(people: int, asker_is_one: bool) -> int:
     return others if others >= SHARED_BY else 0
 
 
+@numba.njit(cache=True, inline="always")
+def _add(place: int, slot_of: np.ndarray, places: np.ndarray, slots: int) -> int:
+    """Give the place a slot unless it has one, and return how many are taken."""
+    if slot_of[place]:
+        return slots
+    slot_of[place], places[slots] = slots + 1, place
+    return slots + 1
+
+
 @numba.njit(cache=True)
 def choose(
     past: Past,
@@ -60,33 +69,37 @@ def choose(
     `nearest` is [samples, NEAREST] shared places, nearest first and padded with -1.
     """
     size = own_places + NEAREST + len(crowd.popular) + (_ORIGINS + 1) * MOVES_PER_PLACE
+    # The places in view: slot_of[places[slot]] is slot + 1, and 0 for all others.
+    slot_of, places = np.zeros(past.place_count, np.int32), np.empty(size, np.int64)
+    latest, new = np.empty(own_places, np.int64), np.empty(size, np.bool_)
+    movers, near_movers, visitors, pull = np.zeros(size), np.zeros(size), np.zeros(size), np.zeros(size)
     for row, now in enumerate(asked.now):
         known = 0 if asked.alone[row] else len(crowd.users)
         low, high = past.haunt_bounds[past.user[now]], past.haunt_bounds[past.user[now] + 1]
-        slot_of = {past.place[now]: 0}
-        latest = [now]
-        for visit in range(now - 1, asked.first[row] - 1, -1):
-            if len(latest) == own_places:
+        slots = 0
+        for visit in range(now, asked.first[row] - 1, -1):
+            if slots == own_places:
                 break
-            if past.place[visit] not in slot_of:
-                slot_of[past.place[visit]] = len(latest)
-                latest.append(visit)
-        own = len(latest)
+            if not slot_of[past.place[visit]]:
+                latest[slots] = visit
+                slots = _add(past.place[visit], slot_of, places, slots)
+        own = slots
 
-        movers, near_movers = np.zeros(size), np.zeros(size)
         for index in range(-1, _ORIGINS):
             origin = past.place[now] if index < 0 else nearest[row, index]
             if not 0 <= origin < known or (index >= 0 and origin == past.place[now]):
                 continue
             haunt = _find(past.haunt_place, low, high, origin)
+            its_moves, beyond = past.move_bounds[haunt], past.move_bounds[haunt + 1]
             nearness = np.exp(-apart_m(past.position, now, crowd.position, origin) / _NEAR_M)
             for move in range(crowd.move_bounds[origin], crowd.move_bounds[origin + 1]):
                 place, made = crowd.move_to[move], -1
                 if haunt >= 0:
-                    made = _find(past.move_key, 0, len(past.move_key), haunt * past.place_count + place)
+                    made = _find(past.move_key, its_moves, beyond, haunt * past.place_count + place)
                 others = _others(crowd.move_users[move], made >= 0 and past.move_first[made] <= horizon[row])
                 if others and (index < 0 or place != origin):
-                    slot = slot_of.setdefault(place, len(slot_of))
+                    slots = _add(place, slot_of, places, slots)
+                    slot = slot_of[place] - 1
                     if index < 0:
                         movers[slot] = others
                     else:
@@ -94,14 +107,12 @@ def choose(
         for pool in (nearest[row], crowd.popular):
             for place in pool:
                 if place >= 0:
-                    slot_of.setdefault(place, len(slot_of))
+                    slots = _add(place, slot_of, places, slots)
 
-        slots = len(slot_of)
-        places, visitors = np.empty(slots, np.int64), np.zeros(slots)
-        new, pull = np.empty(slots, np.bool_), np.zeros(slots)
-        for place, slot in slot_of.items():
+        for slot in range(slots):
+            place = places[slot]
             haunt = _find(past.haunt_place, low, high, place)
-            places[slot], new[slot] = place, haunt < 0 or past.haunt_first[haunt] > now
+            new[slot] = haunt < 0 or past.haunt_first[haunt] > now
             if place < known:
                 counted = haunt >= 0 and past.haunt_first[haunt] <= horizon[row]
                 visitors[slot] = _others(crowd.users[place], counted)
@@ -113,11 +124,17 @@ def choose(
         for column in range(own + shared_places):
             slot = column
             if column >= own:
-                slot = own + int(np.argmax(pull[own:])) if slots > own else 0
-                if slot < own or pull[slot] == 0:
+                most = 0.0
+                for other in range(own, slots):
+                    if pull[other] > most:
+                        slot, most = other, pull[other]
+                if not most:
                     break
                 pull[slot] = 0
             out.place[row, column], out.new[row, column] = places[slot], new[slot]
             out.latest[row, column] = latest[slot] if slot < own else -1
             out.visitors[row, column], out.movers[row, column] = visitors[slot], movers[slot]
             out.near_movers[row, column] = near_movers[slot]
+        for slot in range(slots):
+            slot_of[places[slot]] = 0
+            movers[slot] = near_movers[slot] = visitors[slot] = pull[slot] = 0

@@ -26,16 +26,17 @@ CONTEXT = {**{f"total: {name}": groups for name, groups in TALLIES.items()}, **S
 BLOCK = 8
 
 
+def most_blocks(settings: HabitSettings) -> int:
+    return -(-(settings.own_places + settings.shared_places) // BLOCK)
+
+
 @dataclass(frozen=True)
 class Cases:
     evidence: Tensor  # [blocks, BLOCK, EVIDENCE]; each sample's blocks follow one another
     category: Tensor  # [blocks, BLOCK]; one past the model's last category means none or unknown
     context: Tensor  # [samples, CONTEXT]
     count: Tensor  # [samples] candidates
-
-    @property
-    def blocks(self) -> Tensor:
-        return (self.count + BLOCK - 1) // BLOCK
+    blocks: Tensor  # [samples]; at least enough for `count`
 
     def parts(self) -> list[Tensor]:
         return [getattr(self, part.name) for part in fields(self)]
@@ -70,7 +71,8 @@ class CaseMaker:
         choose(past, self.crowd, asked, horizon, nearest, settings.own_places, settings.shared_places, found)
 
         count = np.sum(found.place >= 0, axis=1)
-        bounds = np.append(0, np.cumsum(-(-count // BLOCK) * BLOCK))
+        blocks = -(-count // BLOCK)
+        bounds = np.append(0, np.cumsum(blocks * BLOCK))
         totals, overall = tally(past, asked, found.latest, bounds)
         others, category = facts(past, self.crowd, asked, found, bounds, totals, overall, READS)
         shares = totals / np.repeat(overall + 0.01, np.diff(bounds), axis=0)
@@ -78,7 +80,7 @@ class CaseMaker:
         context = np.hstack([np.log1p(overall), situations(past, asked, found.latest)])
         unknown = (category < 0) | (category > len(self.categories)) | ("categories" in settings.without)
         category[unknown] = len(self.categories)
-        parts = evidence.reshape(-1, BLOCK, len(EVIDENCE)), category.reshape(-1, BLOCK), context, count
+        parts = evidence.reshape(-1, BLOCK, len(EVIDENCE)), category.reshape(-1, BLOCK), context, count, blocks
         return found, Cases(*map(torch.from_numpy, parts))
 
     def _nearest(self, position: np.ndarray) -> np.ndarray:

@@ -1,14 +1,17 @@
 """habit's training examples, whose evidence is gathered once if it fits in memory."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from ....clock import DAY_S
+from ....learning.replay import can_replay
 from ....splits import TRAIN
 from ...forecaster import in_batches
 from ...histories import Histories, Samples
-from .cases import BLOCK, CaseMaker, Cases
+from .cases import CaseMaker, Cases
 from .network import UNLISTED, UNLISTED_NEW, UNLISTED_OLD
 
 _LONGEST_WAIT_S = 2 * DAY_S
@@ -39,7 +42,6 @@ class Lessons:
         trained = np.flatnonzero(histories.in_period(TRAIN))
         self._horizon = np.full(len(histories.user_ids), -1)
         np.maximum.at(self._horizon, histories.user[trained], trained)
-        self._kept: tuple[Cases, Tensor, Tensor] | None = None
 
     def make(self, samples: Samples) -> tuple[Cases, Tensor]:
         """The cases, and the true outcome of each."""
@@ -49,29 +51,38 @@ class Lessons:
         unlisted = np.where(past.haunt_first[past.haunt[target]] == target, UNLISTED_NEW, UNLISTED_OLD)
         return cases, torch.from_numpy(np.where(is_true.any(1), UNLISTED + is_true.argmax(1), unlisted))
 
-    def keep(self, limit_bytes: float, device: torch.device) -> None:
-        """Gather all evidence now, at half precision, unless that takes more than the limit."""
-        parts, size = [], 0
-        for samples in in_batches(self.samples):
-            cases, outcome = self.make(samples)
-            parts.append([cases.evidence.half(), *cases.parts()[1:], outcome])
-            size += sum(part.nbytes for part in parts[-1])
-            if size > limit_bytes:
-                return
-        *columns, outcome = (torch.cat(column).to(device) for column in zip(*parts, strict=True))
-        cases = Cases(*columns)
-        self._kept = cases, outcome, cases.blocks.cumsum(0) - cases.blocks
+    def afresh(self, rows: np.ndarray) -> tuple[Cases, Tensor]:
+        cases, outcome = self.make(self.samples[rows])
+        return replace(cases, evidence=cases.evidence.half().float()), outcome  # the same numbers as if kept
 
-    def batch(self, rows: np.ndarray, device: torch.device) -> tuple[Cases, Tensor]:
-        if self._kept is None:
-            cases, outcome = self.make(self.samples[rows])
-            cases = Cases(cases.evidence.half().float(), *cases.parts()[1:])  # the same numbers as if kept
-            return cases.to(device), outcome.to(device)
-        kept, outcome, first = self._kept
-        chosen = torch.from_numpy(rows).to(device)
-        count = kept.count[chosen]
-        blocks = (count + BLOCK - 1) // BLOCK
-        shift = torch.repeat_interleave(first[chosen] - (blocks.cumsum(0) - blocks), blocks)
-        index = shift + torch.arange(len(shift), device=device)
+
+class KeptLessons:
+    """All evidence, gathered once and held on the device at half precision."""
+
+    def __init__(self, lessons: Lessons, most_blocks: int, device: torch.device) -> None:
+        parts = []
+        for samples in in_batches(lessons.samples):
+            cases, outcome = lessons.make(samples)
+            parts.append([part.to(device) for part in (cases.evidence.half(), *cases.parts()[1:], outcome)])
+        *columns, self._outcome = map(torch.cat, zip(*parts, strict=True))
+        self._cases = Cases(*columns)
+        self._blocks = self._cases.blocks.cpu().numpy()
+        self._first = np.cumsum(self._blocks) - self._blocks
+        # Batches of one shape can be replayed, which saves more than their padding costs.
+        self._padded = most_blocks if can_replay(device) else 0
+
+    @staticmethod
+    def bytes_each(some: Cases) -> float:
+        return (sum(part.nbytes for part in some.parts()) - some.evidence.nbytes / 2) / len(some.count)
+
+    def cut(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows, their blocks, and how many each has. Padding repeats a row's last block."""
+        own = self._blocks[rows]
+        blocks = np.maximum(own, self._padded)
+        within = np.arange(blocks.sum()) - np.repeat(np.cumsum(blocks) - blocks, blocks)
+        return rows, np.repeat(self._first[rows], blocks) + np.minimum(within, np.repeat(own - 1, blocks)), blocks
+
+    def gather(self, rows: Tensor, index: Tensor, blocks: Tensor) -> tuple[Cases, Tensor]:
+        kept = self._cases
         evidence = kept.evidence.index_select(0, index).float()
-        return Cases(evidence, kept.category[index], kept.context[chosen], count), outcome[chosen]
+        return Cases(evidence, kept.category[index], kept.context[rows], kept.count[rows], blocks), self._outcome[rows]

@@ -10,12 +10,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ....learning.job import Job
+from ....learning.replay import StagedLoss
 from ...forecaster import Forecaster, Knowledge, Scorer, Scores
 from ...histories import Histories, Samples
 from ...settings import HabitSettings
-from .cases import CaseMaker
+from .cases import CaseMaker, Cases
 from .crowd import shared_knowledge
-from .lessons import Lessons, with_ongoing
+from .lessons import KeptLessons, Lessons, with_ongoing
 from .network import UNLISTED, UNLISTED_NEW, HabitNet
 from .reasons import reasons
 
@@ -46,15 +47,17 @@ class Habit(Forecaster):
         if len(samples):  # a worker may have none
             samples = with_ongoing(histories, samples, self.settings.ongoing_share, torch.initial_seed())
         lessons = Lessons(self.maker, histories, samples)
+
+        def loss(cases: Cases, outcome: Tensor) -> Tensor:
+            return F.nll_loss(self.network(cases.to(self.device)), outcome.to(self.device))
+
         if len(samples):
-            self.network.measure(lessons.make(samples[:: len(samples) // _SAMPLES_TO_SCALE + 1])[0])
-            lessons.keep(self.settings.cache_gb * 1e9, self.device)
-
-        def loss_of(rows: np.ndarray) -> Tensor:
-            cases, outcome = lessons.batch(rows, self.device)
-            return F.nll_loss(self.network(cases), outcome)
-
-        return len(samples), loss_of
+            some = lessons.make(samples[:: len(samples) // _SAMPLES_TO_SCALE + 1])[0]
+            self.network.measure(some)
+            if KeptLessons.bytes_each(some) * len(samples) <= self.settings.cache_gb * 1e9:
+                kept = KeptLessons(lessons, self.network.most_blocks, self.device)
+                return len(samples), StagedLoss(kept.cut, lambda *cut: loss(*kept.gather(*cut)), self.device)
+        return len(samples), lambda rows: loss(*lessons.afresh(rows))
 
     def scorer(self, histories: Histories) -> Scorer:
         past = self.maker.read(histories)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...settings import HabitSettings
-from .cases import BLOCK, CONTEXT, EVIDENCE, Cases
+from .cases import BLOCK, CONTEXT, EVIDENCE, Cases, most_blocks
 
 # The outcomes that come before the candidates: a place that is not among them, new to the person or not.
 UNLISTED_NEW, UNLISTED_OLD = range(2)
@@ -48,7 +48,7 @@ class Standardised(nn.Linear):
 class HabitNet(nn.Module):
     def __init__(self, categories: int, settings: HabitSettings) -> None:
         super().__init__()
-        width = settings.width
+        width, self.most_blocks = settings.width, most_blocks(settings)
         self.evidence = Standardised(EVIDENCE, width, settings.without)
         self.context = Standardised(CONTEXT, width, settings.without)
         self.here = Standardised(EVIDENCE, width, settings.without)
@@ -73,7 +73,7 @@ class HabitNet(nn.Module):
     def forward(self, cases: Cases) -> Tensor:
         """Log probabilities, [samples, UNLISTED + candidates]; padding has -inf."""
         blocks = cases.blocks
-        first, sample = blocks.cumsum(0) - blocks, torch.repeat_interleave(blocks)
+        first, sample = blocks.cumsum(0) - blocks, torch.repeat_interleave(blocks, output_size=len(cases.evidence))
         block = torch.arange(len(sample), device=sample.device) - first[sample]
         real = block[:, None] * BLOCK + torch.arange(BLOCK, device=sample.device) < cases.count[sample, None]
 
@@ -86,17 +86,20 @@ class HabitNet(nn.Module):
         x = self.hidden(x).add_(self.second(summary).index_select(0, sample)[:, None]).relu_()
         scores = (x @ self.score(summary).index_select(0, sample)[..., None])[..., 0].float() / 4
         by_category = (self.wanted(summary) @ self.category.weight.T).float().flatten()
-        scores = scores + by_category[sample[:, None] * self.category.num_embeddings + cases.category]
+        wanted = sample[:, None] * self.category.num_embeddings + cases.category
+        scores = scores + by_category.index_select(0, wanted.flatten()).view_as(scores)
 
         def per_sample(values: Tensor, padding: float) -> Tensor:
-            dense = values.new_full((len(blocks), int(blocks.max()), BLOCK), padding)
-            return dense.index_put_((sample, block), values).flatten(1)
+            if len(values) < len(blocks) * self.most_blocks:
+                dense = values.new_full((len(blocks), self.most_blocks, BLOCK), padding)
+                values = dense.index_put_((sample, block), values)
+            return values.reshape(len(blocks), -1)
 
         scores = torch.cat(
             [self.unlisted(summary).float(), per_sample(scores.masked_fill(~real, -torch.inf), -torch.inf)], 1
         )
         is_new = F.pad(per_sample(cases.evidence[..., _NEW] > 0, False), (UNLISTED, 0))
-        is_new[:, UNLISTED_NEW] = True
+        is_new[:, UNLISTED_NEW].fill_(True)
         # Whether to explore is a bounded correction to the person's own odds, so it is sane for anyone.
         odds = _CORRECTION * torch.tanh(self.explore(summary).float() / _CORRECTION)
         odds = odds + cases.context[:, _EXPLORING, None]

@@ -31,6 +31,7 @@ class Past(NamedTuple):
     haunt_bounds: np.ndarray  # user u's haunts are haunt_bounds[u] up to haunt_bounds[u + 1]
     haunt_place: np.ndarray
     haunt_first: np.ndarray
+    move_bounds: np.ndarray  # likewise, the moves out of each haunt
     move_key: np.ndarray  # the origin's haunt x place_count + the place reached
     move_first: np.ndarray
 
@@ -72,6 +73,7 @@ def past_of(histories: Histories, categories: pd.Index, place_category: np.ndarr
         haunt_bounds=np.searchsorted(haunts, np.arange(len(histories.bounds)) * count),
         haunt_place=haunts % count,
         haunt_first=haunt_first,
+        move_bounds=np.searchsorted(move_key, np.arange(len(haunts) + 1) * count),
         move_key=move_key,
         move_first=arrivals[move_first],
     )
