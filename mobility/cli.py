@@ -70,9 +70,7 @@ def train(config: ConfigFile, overrides: Overrides = None) -> None:
 @commands.command()
 def study(config: ConfigFile, overrides: Overrides = None) -> None:
     """Prepare, then train and compare the variants of the config's study."""
-    project = open_project(config, *overrides or [])
-    project.prepare()
-    project.study()
+    open_project(config, *overrides or []).study(prepare=True)
 
 
 @commands.command(hidden=True)

@@ -37,6 +37,11 @@ class Config(Preparation):
     report: ReportSettings = ReportSettings()
     file: str | None = Field(default=None, exclude=True)
 
+    def trained_model(self) -> ModelSettings:
+        if self.model is None:
+            raise MobilityError("The model is none, so there is nothing to train. Name one with `model:`.")
+        return self.model
+
 
 def load_config(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
     """Paths in a file are relative to that file; in a mapping or an override, to the current folder."""

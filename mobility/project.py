@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from . import storage
@@ -16,7 +15,6 @@ from .privacy import without_credentials
 from .progress import say
 from .summary import show_metrics
 from .tables import Tables
-from .tasks import PREPARED, load_predictor
 from .workspace import Workspace
 
 if TYPE_CHECKING:
@@ -24,7 +22,6 @@ if TYPE_CHECKING:
     from mlflow.pyfunc import PyFuncModel
 
     from .registry.store import Store
-    from .tasks import Predictor
 
 
 class Project:
@@ -36,8 +33,11 @@ class Project:
     def run(self) -> dict[str, Any] | None:
         """Prepare, train, register and report, skipping what is up to date. Returns the metrics."""
         with self.workspace.locked():
-            if self.config.model and self.config.mlflow.uri:
-                self._store.experiment_id()  # a server that is down should not cost an hour of preparing
+            # A missing file or a server that is down should not cost an hour of preparing.
+            if self.config.model:
+                self.config.model.depends_on()
+                if self.config.mlflow.uri:
+                    self._store.experiment_id()
             self.prepare()
             metrics = self._train()
             self.report()
@@ -57,61 +57,35 @@ class Project:
         self._show(metrics)
         return metrics
 
-    def study(self) -> pd.DataFrame:
-        """Train the study's variants on the tables as they are, and return a row of results for each."""
-        from .study.runner import run_study
+    def study(self, prepare: bool = False) -> pd.DataFrame:
+        """Train the study's variants, by default on the tables as they are. Returns a row of results for each."""
         from .study.variants import Designer
-        from .training import job_of, run_tags
-
-        config = self.config
 
         def trips() -> tuple[int, int]:
             counts = "SELECT count(CASE WHEN split = 'train' THEN 1 END) AS training, count(*) AS total FROM trips"
-            return tuple(job.tables.query(counts).to_pylist()[0].values())
+            return tuple(self.tables.query(counts).to_pylist()[0].values())
 
+        config = self.config
+        build = partial(model_settings, config.task, where="The study")
+        designer = Designer(config.study, config.task, config.trained_model(), build, trips)
         with self.workspace.locked():
-            job = job_of(config, self.workspace)
-            build = partial(model_settings, config.task, where="The study")
-            variants = Designer(config.study, config.task, job.model, build, trips).variants()
+            if prepare:
+                designer.check()
+                self.prepare()
+            from .study.runner import run_study
+            from .training import job_of, run_tags
+
+            job, tags = job_of(config, self.workspace), run_tags(config)
             return run_study(
-                config.study,
-                variants,
-                config.task,
-                job,
-                config.ray,
-                self.workspace,
-                self._store,
-                run_tags(config),
+                config.study, designer.variants(), config.task, job, config.ray, self.workspace, self._store, tags
             )
 
     def report(self) -> Path:
         """Write report.html from the tables, the last training and the studies, and log it to MLflow."""
-        from .report.page import write_report
-        from .report.parts import Subject
+        from .reporting import report
 
-        config, tables = self.config, self.tables.pinned(*PREPARED[self.config.task])
-        with self.workspace.locked(), TemporaryDirectory() as scratch:
-            done = self.tables.stamp("predictions") if config.model else None
-            training = done.facts if done and done.facts["tables"] == tables.digest() else {}
-            logged = bool(training) and self._store.has_run(training["run_id"])
-
-            def predictor() -> Predictor:
-                return load_predictor(self._store.folder_of(training["run_id"], scratch))
-
-            served = predictor if logged and training["version"] else None
-            subject = Subject(
-                config.name,
-                config.task,
-                config.timezone,
-                config.input,
-                config.report,
-                tables,
-                training,
-                served,
-            )
-            if write_report(subject, self.workspace) and logged:
-                self._store.client.log_artifact(training["run_id"], str(self.workspace.report))
-                self._store.client.set_tag(training["run_id"], "report_shows_people", str(subject.shows_people).lower())
+        with self.workspace.locked():
+            report(self.config, self.workspace, lambda: self._store)
         return self.workspace.report
 
     def table(self, name: str) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from .config import Config
 from .errors import MobilityError
 from .progress import say
 from .sources.files import File
+from .sources.frames import all_usable
 from .sources.layouts import FIXES, TRIP_QUERIES, VISIT_QUERIES, Layout, comparable, holds_visits
 from .sources.rows import EMPTY_ROW, REASON
 from .sources.source import list_source, open_source, read_header
@@ -20,11 +21,7 @@ def read_queries(location: str, config: Config) -> pd.DataFrame:
     if config.task == "destination":
         rows = _read(list_source(location, TRIP_QUERIES), TRIP_QUERIES, config)
         rows = rows.filter(pc.not_equal(rows[REASON], EMPTY_ROW).fill_null(True))
-        if rows[REASON].null_count < len(rows):
-            # Answers are numbered by row, so none can be left out.
-            row = pc.index(rows[REASON].is_valid(), True).as_py()
-            raise MobilityError(f"Trip {row} of {location} cannot be used: {rows[REASON][row]}. Mend or drop it.")
-        return _frame(rows)
+        return _frame(all_usable(rows, location))  # answers are numbered by row, so none can be left out
     files = list_source(location, FIXES)
     if _holds_visits(files[0], config):
         rows = _read(files, VISIT_QUERIES, config)

@@ -134,6 +134,21 @@ def check_format(version: int, what: str) -> None:
         )
 
 
+def _stamp_of(delta: DeltaTable, path: str) -> Stamp | None:
+    for commit in delta.history():
+        note = commit.get("userMetadata") or ""
+        if '"mobility_format"' in note:
+            stored = json.loads(note)
+            check_format(stored["mobility_format"], path)
+            return Stamp(**stored)
+    return None
+
+
+def _as_declared(rows: pa.Table, delta: DeltaTable) -> pa.Table:
+    declared = pa.schema(delta.schema().to_arrow())
+    return rows.cast(pa.schema(declared.field(column) for column in rows.column_names))
+
+
 @dataclass(frozen=True)
 class Tables:
     """A folder of Delta tables. Those named in `versions` are read at that version."""
@@ -159,15 +174,7 @@ class Tables:
         return Tables(self.root, {name: self._open(name).version() for name in names})
 
     def stamp(self, name: str) -> Stamp | None:
-        if not self.has(name):
-            return None
-        for commit in self._open(name).history():
-            note = commit.get("userMetadata") or ""
-            if '"mobility_format"' in note:
-                stored = json.loads(note)
-                check_format(stored["mobility_format"], self.path(name))
-                return Stamp(**stored)
-        return None
+        return _stamp_of(self._open(name), self.path(name)) if self.has(name) else None
 
     def facts(self, name: str) -> dict[str, Any]:
         stamp = self.stamp(name)
@@ -177,20 +184,15 @@ class Tables:
 
     def read(self, name: str, columns: list[str] | None = None, where: str | None = None) -> pa.Table:
         """Rows in no particular order."""
-        self.facts(name)
-        delta = self._open(name)
-        table = delta.to_pyarrow_table(columns=columns, filters=where, engine="datafusion")
-        declared = pa.schema(delta.schema().to_arrow())
-        return table.cast(pa.schema(declared.field(column) for column in table.column_names))
+        delta = self._open_ours(name)
+        return _as_declared(delta.to_pyarrow_table(columns=columns, filters=where, engine="datafusion"), delta)
 
     def scan(self, name: str, columns: list[str] | None, where: str | None = None) -> Iterator[pa.Table]:
         """As `read`, a bounded number of rows at a time."""
-        self.facts(name)
-        delta = self._open(name)
-        declared = pa.schema(delta.schema().to_arrow())
+        delta = self._open_ours(name)
         batches = delta.scan(columns, where, {"datafusion.execution.batch_size": "262144"})
         for batch in pa.RecordBatchReader.from_stream(batches):
-            yield pa.table(batch).cast(pa.schema(declared.field(column) for column in batch.column_names))
+            yield _as_declared(pa.table(batch), delta)
 
     def sorted(self, name: str) -> pa.Table:
         """A whole table, in the order of its leading columns."""
@@ -204,8 +206,7 @@ class Tables:
         """Run DataFusion SQL, which streams the tables that it names. Users' text must not be part of it."""
         session = QueryBuilder()
         for name in set(re.findall(r"\b(?:FROM|JOIN) (\w+)", sql)) & {*SCHEMAS, *self.names()}:
-            self.facts(name)
-            session.register(name, self._open(name))
+            session.register(name, self._open_ours(name))
         rows = pa.RecordBatchReader.from_stream(session.execute(sql)).read_all()
         return rows.cast(pa.schema(f.with_type(_TEXT) if pa.types.is_string_view(f.type) else f for f in rows.schema))
 
@@ -244,6 +245,13 @@ class Tables:
         if not self.has(name):
             raise self._missing(name)
         return DeltaTable(self.path(name), version=self.versions.get(name))
+
+    def _open_ours(self, name: str) -> DeltaTable:
+        """Refuses a table that has no stamp, or a newer format."""
+        delta = self._open(name)
+        if _stamp_of(delta, self.path(name)) is None:
+            raise self._missing(name)
+        return delta
 
     def _missing(self, name: str) -> MobilityError:
         there = f"It has {', '.join(self.names())}." if self.names() else "Run `mobility prepare` first."

@@ -1,9 +1,11 @@
 """The training stage: from prepared tables to a registered model and the tables of its results."""
 
+from __future__ import annotations
+
 import json
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow.dataset
 
@@ -14,24 +16,23 @@ from .errors import MobilityError
 from .learning.job import Epoch, Job
 from .prepare.quality import check_enough_kept
 from .progress import say, step
-from .registry.champion import challenge
-from .registry.store import Store
 from .tables import Stamp, Tables
 from .tasks import PREPARED, training_of
 from .workspace import Workspace, fingerprint
 
+if TYPE_CHECKING:
+    from .registry.store import Store
+
 
 def job_of(config: Config, workspace: Workspace) -> Job:
     """What to train, at pinned table versions."""
-    if config.model is None:
-        raise MobilityError("The model is none, so there is nothing to train. Name one with `model:`.")
-    names = PREPARED[config.task]
+    model, names = config.trained_model(), PREPARED[config.task]
     tables = Tables(workspace.tables).pinned(*names)
     stamps = [tables.stamp(name) for name in tables.facts(names[0])["written_with"]]
     if len({stamp and stamp.fingerprint for stamp in stamps}) > 1:
         raise MobilityError(f"Preparing {tables.root} was cut short. Run `mobility prepare` again.")
     check_enough_kept(tables, config.input.max_rejected_share)
-    return Job(tables, config.model, config.timezone, config.seed, workspace.cache)
+    return Job(tables, model, config.timezone, config.seed, workspace.cache)
 
 
 def run_tags(config: Config) -> dict[str, str]:
@@ -52,6 +53,8 @@ def train_and_register(config: Config, workspace: Workspace, store: Store) -> di
 
 
 def _train(config: Config, workspace: Workspace, store: Store, job: Job, digest: str) -> Stamp:
+    from .registry.champion import challenge
+
     training, label = training_of(config.task), Path(job.model.name).name
     tags, version = {**run_tags(config), "model": label}, None
     resolved = {**config.model_dump(mode="json"), "table_versions": job.tables.versions}

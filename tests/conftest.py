@@ -110,6 +110,18 @@ def user_environment():
     return {**environment, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """A folder for PYTHONPATH, into which the package was installed from its wheel."""
+    source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
+    shutil.copytree(ROOT / "mobility", source / "mobility", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    options = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target", site]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, source], check=True, capture_output=True)
+    return site
+
+
 def listeners(process):
     """Read from the process's own network namespace, which psutil does not enter."""
     sockets = {link.readlink().name for link in Path(f"/proc/{process.pid}/fd").iterdir()}
@@ -126,13 +138,13 @@ def listeners(process):
 def watch(loopback_only, user_environment, tmp_path_factory):
     """Runs a command to its end, and notes whom it called, where it listened and what it left running."""
 
-    def run(*command, **variables):
+    def run(*command, site=None, **variables):
         folder = tmp_path_factory.mktemp("watch")
         shutil.copy(ROOT / "tests" / "watchdog.py", folder / "sitecustomize.py")
         (folder / "calls").touch()
         environment = {
             **user_environment,
-            "PYTHONPATH": str(folder),
+            "PYTHONPATH": os.pathsep.join(map(str, filter(None, [folder, site]))),
             "WATCHDOG_LOG": str(folder / "calls"),
             **variables,
         }
@@ -154,6 +166,7 @@ def watch(loopback_only, user_environment, tmp_path_factory):
                 time.sleep(0.5)
         _, left = psutil.wait_procs(children, timeout=10)
         return SimpleNamespace(
+            folder=folder,
             code=process.returncode,
             output=(folder / "output").read_text(),
             calls=(folder / "calls").read_text(),

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -59,15 +60,34 @@ def test_the_shipped_configs_are_valid(config):
     assert Path(load_config(config).workspace).parent.name == "runs"
 
 
-def test_a_bad_header_is_reported_plainly_before_any_engine_is_imported(path):
+FIXES = "user_id,time,lon,lat\n7,2024-01-01 08:00,116.3,39.9\n"
+LINE = {"type": "LineString", "coordinates": [[116.3, 39.9], [116.4, 39.9]]}
+
+
+@pytest.mark.parametrize(
+    ("command", "files", "message"),
+    [
+        ("run", {"data/a.csv": "user_id,time,east,north\n"}, "a.csv has no column for lon; lat"),
+        ("run input.roads=absent.osm", {}, "absent.osm does not exist"),
+        ("run input.roads=r.geojson", {"r.geojson": "{"}, "r.geojson cannot be read as a map"),
+        ("run input.roads=r.geojson input.columns.road_class=kind", {"r.geojson": json.dumps(LINE)}, "to 'kind'"),
+        ("run input.pois=p.csv", {"p.csv": "lon,lat,colour\n116.3,39.9,red\n"}, "p.csv has no column for"),
+        ("run input.pois=p.geojson", {"p.geojson": json.dumps(LINE)}, "p.geojson has no category"),
+        ("run model=mine.py:Net", {}, "There is no file"),
+        ("study study=ablat", {}, "has nothing to compare"),
+        ("study study.variants.narrow.widht=5", {}, "did you mean width"),
+    ],
+)
+def test_a_mistake_in_any_input_is_reported_plainly_before_any_engine_is_imported(path, command, files, message):
     (path.parent / "data").mkdir()
-    (path.parent / "data" / "a.csv").write_text("user_id,time,east,north\n")
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "mobility", "run", path], capture_output=True, text=True
-    )
+    for name, text in {"data/a.csv": FIXES, **files}.items():
+        (path.parent / name).write_text(text)
+    verb, *overrides = command.split()
+    arguments = [sys.executable, "-X", "importtime", "-m", "mobility", verb, path, *overrides]
+    done = subprocess.run(arguments, capture_output=True, text=True, cwd=path.parent)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
-    assert "a.csv has no column for lon; lat" in done.stderr
+    assert message in done.stderr.splitlines()[-1]
     assert "pyarrow" in imported
     assert not imported & {"pyspark", "torch", "ray", "mlflow"}

@@ -8,6 +8,7 @@ from ..sources.pois import list_pois, read_pois
 from ..sources.rows import REASON
 from ..sources.source import Source, open_source
 from ..tables import SCHEMAS
+from .limits import refuse_early
 from .schemes import make_scheme
 from .settings import Preparation
 from .stage import Output, Run
@@ -28,6 +29,7 @@ def prepare_stays(run: Run) -> str:
 
     def build() -> Output:
         source = open_source(files, FIXES, settings.input, settings.timezone).without(run.forgotten)
+        refuse_early(source)
         from .stays import detect_stays
 
         return detect_stays(run.spark, source, settings)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ from ..progress import say, step
 from ..sources.files import File
 from ..sources.forgotten import Forgotten
 from ..sources.layouts import Layout
+from ..sources.preflight import check_side_inputs
 from ..sources.source import list_source
 from ..tables import SCHEMAS, Stamp, Tables
 from ..version import __version__
@@ -46,6 +47,7 @@ class Run:
         self.quality: list[tuple[str, str | None, int]] = []
         self.input_bytes = math.inf
         self._cleanup = cleanup
+        self._check_side_inputs = cache(partial(check_side_inputs, settings.input, settings.timezone))
 
     @cached_property
     def spark(self) -> SparkSession:
@@ -74,6 +76,7 @@ class Run:
         if all(stamp and stamp.fingerprint == digest for stamp in stamps):
             say(f"{title}: up to date")
         else:
+            self._check_side_inputs()
             with step(title):
                 output = build()
                 quality = [

@@ -9,16 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..clock import DAY_S, INSTANT, local_seconds
-from ..errors import MobilityError
 from ..sources.rows import REASON
 from ..sources.values import to_numpy
 from ..tables import SCHEMAS
 from .intervals import count_intervals
 from .kernels import find_duplicates, find_spikes, find_stays
+from .limits import check_user_fixes
 from .quality import DUPLICATE
 from .settings import CleanRules, StayRules
 
-MAX_USER_FIXES = 50_000_000
 _TICK = timedelta(microseconds=1)
 _QUARTER_HOUR_S = 900
 
@@ -41,12 +40,7 @@ def analyse_traces(fixes: pa.Table, clean: CleanRules, rules: StayRules, timezon
     accuracy = to_numpy(fixes["accuracy_m"])
     counts = Counter({row["values"]: row["counts"] for row in pc.value_counts(fixes[REASON].drop_null()).to_pylist()})
     read_per_user = np.bincount(user, minlength=len(user_ids))[: len(user_ids)]
-
-    if read_per_user.max(initial=0) > MAX_USER_FIXES:
-        raise MobilityError(
-            f"One user has {read_per_user.max():,} fixes, and the limit is {MAX_USER_FIXES:,}. "
-            "Check that user_id is the right column, or thin the trace."
-        )
+    check_user_fixes(read_per_user.max(initial=0))
 
     usable = np.asarray(fixes[REASON].is_null())
     if clean.max_accuracy_m is not None:

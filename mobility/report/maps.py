@@ -9,7 +9,6 @@ import shapely
 from markupsafe import Markup, escape
 
 from ..geometry import METRES_PER_DEGREE
-from ..sources.shapes import list_shapes, read_features, read_roads
 from .parts import Subject
 
 # Coordinates are whole numbers on this canvas, which keeps the page small.
@@ -57,18 +56,8 @@ class View:
         return shapely.simplify(shapely.clip_by_rect(on_canvas, -20, -20, WIDTH + 20, HEIGHT + 20), 1.5)
 
     def ground(self, name: str) -> Markup:
-        """The roads, or else the outlines of given zones, defined once for all maps to use."""
-        inputs, tables = self.subject.inputs, self.subject.tables
-        lines = np.zeros(0, object)
-        if inputs.roads:
-            lines = read_roads(list_shapes(inputs.roads), inputs)[0]
-        elif inputs.zones and tables.has("areas"):
-            lines = shapely.boundary(shapely.from_wkb(tables.read("areas")["geometry"].to_pylist()))
-        elif inputs.boundary:
-            lines = shapely.boundary(
-                np.concatenate([read_features(file, "multipolygons").shapes for file in list_shapes(inputs.boundary)])
-            )
-        lines = shapely.get_parts(self._placed(lines))
+        """Defined once, for all maps of this view to use."""
+        lines = shapely.get_parts(self._placed(self.subject.ground))
         lines = lines[np.argsort(-shapely.length(lines), kind="stable")]
         lines = lines[np.cumsum(shapely.get_num_coordinates(lines)) <= _MAX_VERTICES]
         return Markup('<path id="{}" class="ground" d="{}"/>').format(name, _path(lines, False))

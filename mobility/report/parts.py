@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+import shapely
 from markupsafe import Markup
 
 from ..sources.settings import InputSettings
+from ..sources.shapes import list_shapes, read_features, read_roads
 from ..tables import Tables
 from .settings import ReportSettings
 
@@ -30,6 +34,17 @@ class Subject:
     @property
     def min_shared(self) -> int:
         return 1 if self.shows_people else self.settings.min_shared
+
+    @cached_property
+    def ground(self) -> np.ndarray:
+        """The lines under every map: the roads, or else the outlines of given zones."""
+        inputs = self.inputs
+        if inputs.roads:
+            return read_roads(list_shapes(inputs.roads), inputs)[0]
+        if inputs.zones and self.tables.has("areas"):
+            return shapely.boundary(shapely.from_wkb(self.tables.read("areas")["geometry"].to_pylist()))
+        files = list_shapes(inputs.boundary) if inputs.boundary else []
+        return shapely.boundary([shape for file in files for shape in read_features(file, "multipolygons").shapes])
 
     def local(self, column: str) -> str:
         """SQL for a time on the study area's clock. The zone's name has been checked."""

@@ -2,6 +2,7 @@
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..errors import MobilityError
 from .layouts import Layout
@@ -31,8 +32,11 @@ def typed_frame(frame: pd.DataFrame, layout: Layout, timezone: str) -> pa.Table:
             if len(orders) > 1:
                 raise ambiguous_dates("The input", values, "Write them as 2024-01-31.")
             order = orders.pop()
-    rows = typed_rows(raw, layout, Clock(timezone, order))
+    return all_usable(typed_rows(raw, layout, Clock(timezone, order)), "the input")
+
+
+def all_usable(rows: pa.Table, name: str) -> pa.Table:
     if rows[REASON].null_count < len(rows):
-        number, reason = next((n, why) for n, why in enumerate(rows[REASON].to_pylist()) if why)
-        raise MobilityError(f"Row {number} of the input cannot be used: {reason}. Mend or drop it.")
+        number = pc.index(rows[REASON].is_valid(), True).as_py()
+        raise MobilityError(f"Row {number} of {name} cannot be used: {rows[REASON][number]}. Mend or drop it.")
     return rows

@@ -16,7 +16,7 @@ from .layouts import POIS
 from .rows import REASON, typed_rows
 from .settings import InputSettings
 from .shapes import FORMATS, OSM_FORMATS, read_features
-from .source import READERS, open_source
+from .source import READERS, open_source, without_notes
 from .times import Clock
 from .values import as_text, to_numpy
 
@@ -31,7 +31,12 @@ _OSM_FURNITURE = {
 
 
 def list_pois(location: str) -> list[File]:
-    return find_files(location, list(dict.fromkeys([*READERS, *FORMATS])))
+    return without_notes(find_files(location, list(dict.fromkeys([*READERS, *FORMATS]))))
+
+
+def check_pois(files: list[File], settings: InputSettings, timezone: str) -> None:
+    for file in files:
+        next(_rows_of(file, settings, timezone, first_look=True), None)
 
 
 def read_pois(files: list[File], settings: InputSettings, timezone: str) -> tuple[pa.Table, dict[str | None, int]]:
@@ -40,7 +45,7 @@ def read_pois(files: list[File], settings: InputSettings, timezone: str) -> tupl
     Every weight is 1 unless the files have a `poi_weight` column.
     """
     kept, counts = [], Counter[str | None]({None: 0})
-    for file in [file for file in files if file.format != ".txt"] or files:
+    for file in files:
         for rows, weighted in _rows_of(file, settings, timezone):
             weight = to_numpy(rows["poi_weight"]) if weighted else np.ones(len(rows))
             reason = pc.coalesce(
@@ -57,17 +62,21 @@ def read_pois(files: list[File], settings: InputSettings, timezone: str) -> tupl
     return pa.concat_tables(kept), dict(counts)
 
 
-def _rows_of(file: File, settings: InputSettings, timezone: str) -> Iterator[tuple[pa.Table, bool]]:
+def _rows_of(
+    file: File, settings: InputSettings, timezone: str, first_look: bool = False
+) -> Iterator[tuple[pa.Table, bool]]:
     """Typed rows, and whether they come with weights."""
     if file.format in READERS and not is_geoparquet(file):
         source = open_source([file], POIS, settings, timezone)
+        if first_look:
+            return
         for raw in (raw for piece in source.pieces for raw in piece.raw() if "poi_weight" in raw):
             _check_weights(raw["poi_weight"], file)
         yield source.read_all(), source.has("poi_weight")
         return
     is_osm = file.format in OSM_FORMATS
     for layer in ("points", "multipolygons") if is_osm else ("",):
-        features = read_features(file, layer)
+        features = read_features(file, layer, first_look)
         points = shapely.point_on_surface(features.shapes)
         points[shapely.is_empty(points)] = None
         raw = {"poi_lon": pa.array(shapely.get_x(points)), "poi_lat": pa.array(shapely.get_y(points))}

@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.dataset
 import pyogrio
 import shapely
 from pyarrow import fs
@@ -31,6 +32,7 @@ FORMATS = (*OSM_FORMATS, ".geojson", ".json", ".parquet", ".geoparquet", ".gpkg"
 _MAIN_ROADS = ("motorway", "trunk", "primary", "secondary", "tertiary")
 DRIVABLE = (*_MAIN_ROADS, *(f"{road}_link" for road in _MAIN_ROADS))
 DRIVABLE += ("unclassified", "residential", "living_street", "road")
+_FIRST_LOOK = 100  # features
 
 
 @dataclass(frozen=True)
@@ -82,16 +84,21 @@ def reproject(shapes: np.ndarray, source: Any, target: Any) -> np.ndarray:
     return shapely.transform(shapes, project, interleaved=False)
 
 
-def read_features(file: File, osm_layer: str) -> Features:
+def read_features(file: File, osm_layer: str, first_look: bool = False) -> Features:
+    """A first look gives the columns and a few features; none from OSM, whose ways need the whole file read."""
+    is_osm, most = file.format in OSM_FORMATS, _FIRST_LOOK if first_look else None
     try:
         if "parquet" in file.format:
-            table = pq.read_table(file.path, filesystem=file.system)
+            stored = pyarrow.dataset.dataset(file.path, filesystem=file.system)
+            table = stored.head(most) if most else stored.to_table()
             geo = json.loads((table.schema.metadata or {}).get(b"geo", "{}"))
             column = geo.get("primary_column", "geometry")
             crs = geo.get("columns", {}).get(column, {}).get("crs")
         else:
             with local_copy(file) as path:
-                meta, table = pyogrio.read_arrow(path, layer=osm_layer if file.format in OSM_FORMATS else None)
+                layer = osm_layer if is_osm else None
+                with pyogrio.open_arrow(path, layer, batch_size=most or 65_536, use_pyarrow=True) as (meta, batches):
+                    table = pa.Table.from_batches(islice(batches, 1 - is_osm) if most else batches, batches.schema)
             column, crs = meta["geometry_name"] or "wkb_geometry", meta["crs"]
         shapes = shapely.force_2d(shapely.from_wkb(table[column].to_pylist(), on_invalid="ignore"))
     except (DataSourceError, DataLayerError, pa.ArrowException, KeyError) as error:

@@ -92,8 +92,11 @@ class Source:
 
 
 def list_source(location: str, layout: Layout) -> list[File]:
-    files = find_files(location, [*READERS, ".plt"] if layout is FIXES else READERS)
-    # Text files beside real data are notes, such as GeoLife's labels.txt.
+    return without_notes(find_files(location, [*READERS, ".plt"] if layout is FIXES else READERS))
+
+
+def without_notes(files: list[File]) -> list[File]:
+    """Text files beside real data are notes, such as GeoLife's labels.txt."""
     return [file for file in files if file.format != ".txt"] or files
 
 

@@ -1,7 +1,7 @@
 """What each study trains. The first variant is the one that the others are compared with."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -51,6 +51,11 @@ class Designer:
     base: ModelSettings
     build: Callable[[Changes], ModelSettings]  # checks a model's settings
     trips: Callable[[], tuple[int, int]]  # how many are in training, and in all
+
+    def check(self) -> None:
+        """Find the study's mistakes before there are tables."""
+        for variant in replace(self, trips=lambda: (100, 100)).variants():
+            variant.model.depends_on()
 
     def variants(self) -> list[Variant]:
         built_in = {

@@ -23,34 +23,15 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def seen(folder, city, loopback_only, user_environment):
+def seen(folder, city, installed, loopback_only, user_environment):
     if not loopback_only:
         pytest.skip("`ray start` calls out, so this needs a network namespace (unshare and ip)")
     jars(S3_JARS)
     weed = install_from_conda_forge("seaweedfs 4.18.*", machine_cache() / "seaweedfs") / "bin" / "weed"
-    source = folder / "source"
-    for name in ("mobility", "jobs", "ray_train"):
-        shutil.copytree(
-            ROOT / name,
-            (source if name == "mobility" else folder) / name,
-            ignore=shutil.ignore_patterns("__pycache__"),
-        )
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, source)
-    install = [
-        "pip",
-        "install",
-        "--quiet",
-        "--no-deps",
-        "--no-index",
-        "--no-build-isolation",
-        "--target",
-        folder / "site",
-        source,
-    ]
-    subprocess.run([sys.executable, "-m", *install], check=True, capture_output=True)
+    for name in ("jobs", "ray_train"):
+        shutil.copytree(ROOT / name, folder / name)
     command = [*loopback_only, sys.executable, Path(__file__).with_name("scenario.py"), city, weed]
-    environment = {**user_environment, "PYTHONPATH": str(folder / "site"), "PYTHONUNBUFFERED": "1"}
+    environment = {**user_environment, "PYTHONPATH": str(installed), "PYTHONUNBUFFERED": "1"}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     results = json.loads((folder / "seen.json").read_text())
     failed = [step["output"][-2500:] for step in results.values() if isinstance(step, dict) and step.get("code")]
@@ -59,9 +40,8 @@ def seen(folder, city, loopback_only, user_environment):
     return results
 
 
-def test_the_package_ran_from_outside_the_checkout_with_its_report_files(seen, folder):
-    assert Path(seen["package"]).is_relative_to(folder / "site")
-    assert all((folder / "site/mobility/report" / f"page.{suffix}").exists() for suffix in ("html", "css", "js"))
+def test_the_package_ran_from_outside_the_checkout(seen, installed):
+    assert Path(seen["package"]).is_relative_to(installed)
 
 
 def test_two_spark_workers_prepare_the_local_tables_without_torch_or_ray(seen, folder, prepared):

@@ -36,6 +36,18 @@ def test_a_run_calls_no_one_listens_on_loopback_alone_and_leaves_nothing_running
     assert_private(whole_run)
 
 
+def test_the_whole_demo_runs_from_an_installed_wheel_and_is_as_private(watch, installed):
+    done = watch("python", "-c", "import mobility.cli as cli; print(cli.__file__); cli.app()", "demo", site=installed)
+    assert done.code == 0, done.output
+    assert f"{installed}/mobility/cli.py" in done.output
+    assert_private(done)
+    assert {"java", "raylet"} <= {name for name, _ in done.listening}
+    for task, model, baseline, metric in (("people", "habit", "markov", "mrr"), ("trips", "flow", "counts", "pre@50")):
+        scores = json.loads((done.folder / "mobility-demo" / task / "metrics.json").read_text())["models"]
+        assert scores[model][metric] > scores[baseline][metric]
+        assert "<style>" in (done.folder / "mobility-demo" / task / "report.html").read_text()
+
+
 def test_the_private_home_is_what_stops_rays_cloud_probes(tmp_path, monkeypatch):
     """This leans on Ray's internals. The probe itself is replaced, so no request is made."""
     from ray._common.usage import usage_lib
