@@ -17,7 +17,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from .clock import INSTANT
 from .errors import MobilityError
 from .prepare.frames import shard_of, write_delta
-from .prepare.stage import Run
+from .prepare.stage import SHORT_ROWS, Run
 from .progress import say, step
 from .registry.store import Store, load_folder
 from .tables import Stamp
@@ -44,6 +44,9 @@ def score(run: Run, store: Store, uri: str | None, top: int, hours: Sequence[str
     if bool(hours) != is_destination:
         raise MobilityError("Give --hour, such as '2024-01-31 08:00', for a destination model, and for no other.")
     name = "expected_trips" if is_destination else "next_places"
+    # Stays cover everyone, also those with too little history to train on.
+    table = "stays" if run.settings.input.fixes else "visits"
+    run.is_short = is_destination or run.tables.count(table) < SHORT_ROWS
     with TemporaryDirectory() as scratch, step("Scoring"):
         folder = store.download(uri, Path(scratch, "model"))
         model = load_folder(folder)
@@ -58,15 +61,13 @@ def score(run: Run, store: Store, uri: str | None, top: int, hours: Sequence[str
             rows, schema = _expected_trips(run, archive.name, hours), _EXPECTED_TRIPS
         else:
             schema = pa.schema({column.name: _TYPES[column.type.name] for column in model.metadata.get_output_schema()})
-            rows = _next_places(run, archive.name, top, schema)
+            rows = _next_places(run, table, archive.name, top, schema)
         write_delta(rows, schema, run.tables.path(name), Stamp(uuid4().hex, {"model": uri or store.champion_uri}))
     say(f"  {run.tables.count(name):,} rows in {run.tables.path(name)}")
     return name
 
 
-def _next_places(run: Run, archive: str, top: int, schema: pa.Schema) -> DataFrame:
-    # Stays cover everyone, also those with too little history to train on.
-    table = "stays" if run.settings.input.fixes else "visits"
+def _next_places(run: Run, table: str, archive: str, top: int, schema: pa.Schema) -> DataFrame:
     run.tables.facts(table)
     groups = max(run.spark.sparkContext.defaultParallelism, run.tables.count(table) // _VISITS_PER_GROUP)
 

@@ -62,9 +62,20 @@ def load_config(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequ
     return _validated(Config, {**values, "model": model, "file": file}, where)
 
 
+class _Loader(yaml.SafeLoader):
+    """PyYAML would drop the first of two equal keys without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for position, (key, _) in enumerate(node.value):
+            if key.value in keys[:position]:
+                raise ValueError(f"{key.value} is given again on line {key.start_mark.line + 1}. Join the two.")
+        return super().construct_mapping(node, deep)
+
+
 def _parse(text: str | bytes, where: str) -> Any:
     try:
-        return yaml.safe_load(text)
+        return yaml.load(text, _Loader)
     except (yaml.YAMLError, ValueError) as error:
         raise MobilityError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from None
 
@@ -144,6 +155,8 @@ def _validated(kind: type[_Checked], values: dict[str, Any], where: str, *prefix
             key = ".".join(map(str, (*prefix, *error["loc"])))
             if error["type"] == "extra_forbidden":
                 faults.append(f"{key} is not a setting{_suggestion(kind, error['loc'])}")
+            elif key == "name" and error["type"] == "string_pattern_mismatch":
+                faults.append(f"name may hold letters, digits, spaces, '.', '-' and '_', so not {error['input']!r}")
             elif error["type"] == "missing":
                 faults.append(f"{key} is missing")
             else:

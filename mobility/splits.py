@@ -1,10 +1,10 @@
 """The periods that data is cut into."""
 
 from datetime import UTC, datetime
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import PositiveInt, model_validator
+from pydantic import BeforeValidator, PositiveInt, model_validator
 
 from .settings import Settings, Share
 
@@ -13,12 +13,24 @@ TRAIN, VALIDATION, TEST = "train", "validation", "test"
 HISTORY = "history"
 
 
+def _read_moment(value: object) -> object:
+    if isinstance(value, int | float) and value > 1e8:  # epoch seconds; 20240131 is a date
+        return value
+    try:
+        return datetime.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError(f"write {str(value)!r} as 2024-01-31 or 2024-01-31 08:00") from None
+
+
+Moment = Annotated[datetime, BeforeValidator(_read_moment)]
+
+
 class SplitSettings(Settings):
     by: Literal["auto", "time", "user"] = "auto"
     validation: Share = 0.1
     test: Share = 0.1
-    validation_from: datetime | None = None
-    test_from: datetime | None = None
+    validation_from: Moment | None = None
+    test_from: Moment | None = None
     # Rolling: the last `validation_days` validate, the `train_days` before them train, and nothing is tested.
     train_days: PositiveInt | None = None
     validation_days: PositiveInt = 7

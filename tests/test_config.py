@@ -48,11 +48,27 @@ def test_the_resolved_config_reads_back_as_itself(path):
         ("places.method=blocks", r"needs input\.roads"),
         ("split.test=0.9", "no rows to train on"),
         ("seed", "key=value"),
+        ("split.test_from=01/02/2024", "write '01/02/2024' as 2024-01-31"),
+        ("name=a/b", "name may hold letters"),
     ],
 )
 def test_a_mistake_is_named(path, override, message):
     with pytest.raises(MobilityError, match=message):
         load_config(path, [override])
+
+
+@pytest.mark.parametrize("spelling", ["2024-01-15", "20240115", "2024-01-15 00:00", "1705248000", "2024-01-14T16:00Z"])
+def test_each_spelling_of_a_split_date_is_the_local_midnight(path, spelling):
+    config = load_config(path, [f"split.validation_from={spelling}", "split.test_from=2024-02-01"])
+    assert config.split.dates(config.timezone)[0] == 1705248000
+
+
+def test_a_key_that_is_given_twice_is_refused_and_yaml_anchors_still_work(path):
+    path.write_text(f"{BASE}study: {{variants: {{a: &a {{width: 8, layers: 1}}, b: {{<<: *a, width: 16}}}}}}\n")
+    assert load_config(path).study.variants["b"] == {"width": 16, "layers": 1}
+    path.write_text(f"{BASE}stays: {{radius_m: 100}}\nstays: {{max_gap: 1h}}\n")
+    with pytest.raises(MobilityError, match="stays is given again on line 7"):
+        load_config(path)
 
 
 @pytest.mark.parametrize("config", sorted((Path(__file__).parents[1] / "conf").glob("*.yaml")), ids=lambda p: p.name)

@@ -11,8 +11,9 @@ from ..tables import SCHEMAS
 from .limits import refuse_early
 from .schemes import make_scheme
 from .settings import Preparation
-from .stage import Output, Run
+from .stage import SHORT_ROWS, Output, Run
 
+_FIXES_PER_STAY = 30  # at the least
 _VISIT_TABLES = ["visits", "users", "places", "transitions"]
 
 
@@ -30,6 +31,7 @@ def prepare_stays(run: Run) -> str:
     def build() -> Output:
         source = open_source(files, FIXES, settings.input, settings.timezone).without(run.forgotten)
         refuse_early(source)
+        run.is_short = source.estimated_rows < SHORT_ROWS * _FIXES_PER_STAY  # only stays become rows in the JVM
         from .stays import detect_stays
 
         return detect_stays(run.spark, source, settings)
@@ -58,6 +60,7 @@ def _rules(settings: Preparation) -> list[object]:
 def _from_fixes(run: Run) -> str:
     settings = run.settings
     stays = prepare_stays(run)
+    run.is_short = run.tables.count("stays") < SHORT_ROWS
     scheme, facts = make_scheme(run, _method(settings), settings.places)
 
     def build() -> Output:

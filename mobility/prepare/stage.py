@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -25,6 +24,8 @@ from .settings import Preparation
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
+_SHORT_BYTES = 50e6
+SHORT_ROWS = 1_000_000
 # Rows of one input by the reason they were rejected; None counts those kept.
 Counts = Mapping[str | None, int]
 
@@ -45,7 +46,7 @@ class Run:
         self.tables = Tables(workspace.tables)
         self.forgotten = Forgotten.of(workspace)
         self.quality: list[tuple[str, str | None, int]] = []
-        self.input_bytes = math.inf
+        self.is_short = False  # whether a local JVM should skip its optimising compiler
         self._cleanup = cleanup
         self._check_side_inputs = cache(partial(check_side_inputs, settings.input, settings.timezone))
 
@@ -53,15 +54,13 @@ class Run:
     def spark(self) -> SparkSession:
         from ..spark.session import spark_session
 
-        # Fixes never become rows in the JVM, so far more of them still make a short job.
-        is_short = self.input_bytes < (2e9 if self.settings.input.fixes else 5e7)
-        session = spark_session(self.settings.spark, self.workspace.log, self.workspace.is_remote, is_short)
+        session = spark_session(self.settings.spark, self.workspace.log, self.workspace.is_remote, self.is_short)
         return self._cleanup.enter_context(session)
 
     def main_files(self, layout: Layout) -> list[File]:
         """The fixes, visits or trips. Their size decides how a local JVM is started."""
         files = list_source(getattr(self.settings.input, layout.name), layout)
-        self.input_bytes = sum(file.size for file in files)
+        self.is_short = sum(file.size for file in files) < _SHORT_BYTES
         return files
 
     def read(self, name: str) -> DataFrame:

@@ -1,6 +1,7 @@
 """The columns of each kind of input, and the names they usually go by."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -14,7 +15,7 @@ class Column:
 
 def comparable(name: str) -> str:
     """A column's name without case, spaces, punctuation or a unit that we assume anyway."""
-    return re.sub(r"[(\[](m|deg|degrees|°|wgs ?84)[)\]]|[\W_]", "", name.lower())
+    return re.sub(r"[(\[](m|deg|degrees|°|wgs ?84)[)\]]|[\W_]", "", unicodedata.normalize("NFC", name).lower())
 
 
 @dataclass(frozen=True)
