@@ -89,8 +89,11 @@ class Predictor:
         )
         return pd.DataFrame(dict(zip(self.OUTPUT, columns, strict=True)))
 
-    def expected_trips(self, hours: object, min_trips: float = 0.01) -> pd.DataFrame:
-        """Trips per origin and destination in each given time's clock hour, where at least `min_trips`."""
+    def expected_trips(self, hours: object, min_trips: float | None = None) -> pd.DataFrame:
+        """Trips per origin and destination in each given time's clock hour, where at least `min_trips`.
+
+        By default that is 0.01, or the hour's mean over all pairs if less: a thin sample has no pair so busy.
+        """
         given = pd.DataFrame({"started_at": hours if pd.api.types.is_list_like(hours) else [hours]})
         if not len(given):
             raise MobilityError("Give at least one time, such as 2024-01-31 08:00.")
@@ -100,11 +103,11 @@ class Predictor:
             starts_s = np.full(size, start_s)
             hour = hour_of_week(local_seconds(starts_s, self.card.timezone))
             trips = Trips(np.arange(size), np.ones(size, bool), np.full(size, size), hour, starts_s, starts_s)
+            sent = self.rates[:, hour[0]] * self.inside_share
+            least = min(0.01, sent.mean() / size) if min_trips is None else min_trips
             for origin, row, log_probabilities in self.model.forecasts(trips, History(trips[:0], size)):
-                expected = (
-                    np.exp(log_probabilities[row]) * (self.rates[origin, hour[0]] * self.inside_share[origin])[:, None]
-                )
-                at, to = np.nonzero(expected >= min_trips)
+                expected = np.exp(log_probabilities[row]) * sent[origin, None]
+                at, to = np.nonzero(expected >= least)
                 ids = {"origin_id": self.regions.ids[origin[at]], "destination_id": self.regions.ids[to]}
                 parts.append(
                     pd.DataFrame({"hour": pd.Timestamp(start_s, unit="s", tz="UTC"), **ids, "trips": expected[at, to]})

@@ -1,3 +1,4 @@
+import copy
 import shutil
 
 import numpy as np
@@ -90,6 +91,15 @@ def test_expected_trips_add_up_to_what_such_an_hour_has_seen(taxis, trained):
     expected = trained("flow").predictor().expected_trips(MONDAY_MORNING, min_trips=0)
     assert expected["trips"].sum() == pytest.approx(seen, rel=0.1)
     assert set(expected["hour"]) == {pd.Timestamp("2024-03-04 08:00", tz=taxis.config.timezone)}
+
+
+def test_a_thin_sample_still_gives_most_of_its_expected_trips(trained):
+    predictor = copy.copy(trained("flow").predictor())
+    predictor.rates = predictor.rates / 1000
+    given, every = (predictor.expected_trips(MONDAY_MORNING, least)["trips"] for least in (None, 0))
+    assert every.max() < 0.01
+    assert given.sum() > 0.8 * every.sum()
+    assert len(given) < len(every) / 2
 
 
 def test_the_stored_model_scores_validation_as_training_did(taxis, trained):
