@@ -28,14 +28,13 @@ EPOCHS = 4  # the first warms up
 
 @contextmanager
 def plainly() -> Iterator[None]:
-    """No graphs or padding for them, torch's default optimizer, and remvl as the paper writes it."""
+    """torch's default optimizer, and remvl as the paper writes it."""
 
     def optimizer(network, settings, replays):
         kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
         return kind(network.parameters(), settings.learning_rate, weight_decay=settings.weight_decay)
 
     with (
-        patch("mobility.learning.replay._REPLAYING_DEVICES", ()),
         patch("mobility.learning.loop.make_optimizer", optimizer),
         patch("mobility.next_location.models.remvl.RemvlNet", PlainRemvlNet),
     ):
@@ -46,10 +45,13 @@ def compare(config: str, name: str) -> None:
     project = mobility.open(config, f"model={name}", f"model.epochs={EPOCHS}")
     training, job, worker = training_of(project.config.task), job_of(project.config, project.workspace), Worker()
     plan, plain_rate = training.plan(job), None
-    for way, precision, manner in (("plain", "fp32", plainly), ("ours", job.model.precision, nullcontext)):
+    ways = {"plain": {"precision": "fp32", "cuda_graphs": False}, "ours": {"cuda_graphs": False}}
+    if worker.device.type == "cuda":
+        ways["ours, with CUDA graphs"] = {"cuda_graphs": True}
+    for way, changes in ways.items():
         with TemporaryDirectory() as out:
-            with manner():
-                started, model = time.perf_counter(), job.model.model_copy(update={"precision": precision})
+            with plainly() if way == "plain" else nullcontext():
+                started, model = time.perf_counter(), job.model.model_copy(update=changes)
                 result = training.train(replace(job, model=model), plan, worker, Path(out))
                 seconds = time.perf_counter() - started
             # The stored model always runs on the CPU, so this scores the same weights on the other device.

@@ -35,7 +35,7 @@ def fit(
     """Train `network`, leave it in eval mode with its best epoch's weights, and return the curves.
 
     `loss_of` gives the mean loss of some of this worker's `examples`, by their indices; a lone GPU
-    replays a `StagedLoss`. `validate` gives figures that are equal on all workers; the highest "score" wins.
+    can replay a `StagedLoss`. `validate` gives figures that are equal on all workers; the highest "score" wins.
     A network may define `parameter_groups()` to give some weights their own rate or decay.
     """
     network.to(worker.device)
@@ -43,7 +43,7 @@ def fit(
     drawn = math.ceil(examples * min(1, (settings.epoch_examples or everyones) / everyones))
     total = int(worker.total(drawn))
     steps = math.ceil(total / batch_size(settings, total))
-    replays = isinstance(loss_of, StagedLoss) and can_replay(worker.device) and worker.count == 1
+    replays = isinstance(loss_of, StagedLoss) and can_replay(settings, worker.device) and worker.count == 1
     optimizer = make_optimizer(network, settings, replays)
     rates = [float(group["lr"]) for group in optimizer.param_groups]
     progress = load_checkpoint(worker.resume_from, network, optimizer) if worker.resume_from else Progress()

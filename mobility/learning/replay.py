@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_REPLAYING_DEVICES = ("cuda",)
+from .settings import ModelSettings
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,13 @@ def on_device(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor
     return [torch.from_numpy(array).to(device) for array in arrays]
 
 
-def can_replay(device: torch.device) -> bool:
-    return device.type in _REPLAYING_DEVICES
+def can_replay(settings: ModelSettings, device: torch.device) -> bool:
+    return settings.cuda_graphs and device.type == "cuda"
 
 
-def padded(size: int, device: torch.device) -> int:
+def padded(size: int, replays: bool) -> int:
     """Each shape needs its own graph, so where steps are replayed a size grows to one of four in its octave."""
-    step = 1 << max(size.bit_length() - 3, 0) if can_replay(device) else 1
+    step = 1 << max(size.bit_length() - 3, 0) if replays else 1
     return -(-size // step) * step
 
 

@@ -25,6 +25,7 @@ class ModelSettings(Settings):
     schedule: Literal["constant", "one-cycle", "plateau"] = "constant"
     clip_norm: PositiveFloat | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    cuda_graphs: bool = False  # whether a lone GPU replays its steps
 
     def implemented_in(self, package: str | None) -> type:
         module, name = self.implementation.split(":")

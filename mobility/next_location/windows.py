@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from ..clock import HOUR_S, hour_of_day, weekday
 from ..learning.job import Job
-from ..learning.replay import StagedLoss, on_device, padded
+from ..learning.replay import StagedLoss, can_replay, on_device, padded
 from ..sources.values import to_numpy
 from .forecaster import Forecaster, Knowledge, Scorer, Scores
 from .histories import Histories, Samples
@@ -139,7 +139,7 @@ class Windows:
         first = histories.first_since(current, samples.posed - int(settings.window.total_seconds()))
         first = np.maximum(first, current - settings.max_visits + 1)
         length = current - first + 1
-        steps = min(padded(int(length.max()), self.device), settings.max_visits)
+        steps = min(padded(int(length.max()), can_replay(settings, self.device)), settings.max_visits)
         index = np.minimum(first[:, None] + np.arange(steps), current[:, None])
         return index, ((samples.posed[:, None] - histories.started[index]) / HOUR_S).astype(np.float32), length
 

@@ -21,13 +21,14 @@ def train(replayed, **options):
     network = nn.Sequential(nn.Linear(1, 8), nn.Tanh(), nn.Linear(8, 1))
     x = np.linspace(-1, 1, 203, dtype=np.float32)[:, None]  # batches of two sizes
     staged = StagedLoss(lambda rows: [x[rows]], lambda x: (network(x) - x.sin()).square().mean(), GPU)
-    settings = ModelSettings(name="sine", epochs=6, precision="fp32", schedule="one-cycle", clip_norm=0.5)
+    settings = ModelSettings(
+        name="sine", epochs=6, precision="fp32", schedule="one-cycle", clip_norm=0.5, cuda_graphs=replayed
+    )
 
     def validate():
         return {"score": -staged(np.arange(len(x))).item()}
 
-    loss_of = staged if replayed else lambda rows: staged(rows)
-    curves = fit(network, len(x), loss_of, validate, settings, Worker(device=GPU, **options), seed=0)
+    curves = fit(network, len(x), staged, validate, settings, Worker(device=GPU, **options), seed=0)
     return [*network.parameters(), torch.tensor([epoch["loss"] for epoch in curves])]
 
 
@@ -49,6 +50,6 @@ def test_replayed_steps_resume_from_a_checkpoint(tmp_path):
 
 def test_padding_leaves_few_shapes_and_adds_at_most_a_quarter():
     sizes = range(1, 5000)
-    assert all(size <= padded(size, GPU) <= 1.25 * size for size in sizes)
-    assert {padded(size, GPU) for size in range(1025, 2049)} == {1280, 1536, 1792, 2048}
-    assert [padded(size, torch.device("cpu")) for size in sizes] == list(sizes)
+    assert all(size <= padded(size, True) <= 1.25 * size for size in sizes)
+    assert {padded(size, True) for size in range(1025, 2049)} == {1280, 1536, 1792, 2048}
+    assert [padded(size, False) for size in sizes] == list(sizes)

@@ -119,15 +119,14 @@ def test_a_forgotten_place_is_not_a_new_one():
 
 def test_kept_evidence_is_what_would_be_gathered_afresh():
     lessons, rows = lessons_of("ABCDEFGHIJKABQP"), np.array([12, 0, 9, 3])
-    kept = KeptLessons(lessons, 11, CPU)
+    kept = KeptLessons(lessons, CPU)
     (one, its_outcome), (other, outcome) = kept.gather(*on_device(kept.cut(rows), CPU)), lessons.afresh(rows)
     torch.testing.assert_close([*one.parts(), its_outcome], [*other.parts(), outcome], rtol=0, atol=0)
 
 
-def test_the_padding_that_a_gpu_adds_changes_no_probability(monkeypatch):
+def test_the_padding_that_a_gpu_adds_changes_no_probability():
     network, lessons, rows = history("A")[0].network, lessons_of("ABCDEFGHIJKABQP"), np.array([12, 0, 9, 3])
-    monkeypatch.setattr("mobility.learning.replay._REPLAYING_DEVICES", ("cpu",))
-    kept = KeptLessons(lessons, network.most_blocks, CPU)
+    kept = KeptLessons(lessons, CPU, network.most_blocks)
     padded, _ = kept.gather(*on_device(kept.cut(rows), CPU))
     assert len(padded.evidence) == len(rows) * network.most_blocks
     torch.testing.assert_close(network(padded), network(lessons.afresh(rows)[0]))

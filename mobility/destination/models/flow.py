@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ...clock import WEEK_HOURS
 from ...learning.job import Epoch
 from ...learning.loop import fit
-from ...learning.replay import StagedLoss, padded
+from ...learning.replay import StagedLoss, can_replay, padded
 from ...splits import TRAIN, VALIDATION
 from ..forecaster import Forecaster, Lessons, validation_record
 from ..regions import Regions, mixtures, principal_components
@@ -121,7 +121,8 @@ class Flow(Forecaster):
         """The rows; then their trips, as cells of [rows, regions] and weighted counts, padded with zeros."""
         seen = counts[rows]
         row = np.repeat(np.arange(len(rows)), np.diff(seen.indptr))
-        cells, trips = (np.zeros(padded(len(row), self.bias.device), kind) for kind in (np.int64, np.float32))
+        size = padded(len(row), can_replay(self.settings, self.bias.device))
+        cells, trips = np.zeros(size, np.int64), np.zeros(size, np.float32)
         cells[: len(row)], trips[: len(row)] = row * len(self.regions) + seen.indices, seen.data * weights[row]
         return [rows, cells, trips]
 

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from ....clock import DAY_S
-from ....learning.replay import can_replay
 from ....splits import TRAIN
 from ...forecaster import in_batches
 from ...histories import Histories, Samples
@@ -59,7 +58,7 @@ class Lessons:
 class KeptLessons:
     """All evidence, gathered once and held on the device at half precision."""
 
-    def __init__(self, lessons: Lessons, most_blocks: int, device: torch.device) -> None:
+    def __init__(self, lessons: Lessons, device: torch.device, pad_to_blocks: int = 0) -> None:
         parts = []
         for samples in in_batches(lessons.samples):
             cases, outcome = lessons.make(samples)
@@ -68,8 +67,7 @@ class KeptLessons:
         self._cases = Cases(*columns)
         self._blocks = self._cases.blocks.cpu().numpy()
         self._first = np.cumsum(self._blocks) - self._blocks
-        # Batches of one shape can be replayed, which saves more than their padding costs.
-        self._padded = most_blocks if can_replay(device) else 0
+        self._padded = pad_to_blocks
 
     @staticmethod
     def bytes_each(some: Cases) -> float:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ....learning.job import Job
-from ....learning.replay import StagedLoss
+from ....learning.replay import StagedLoss, can_replay
 from ...forecaster import Forecaster, Knowledge, Scorer, Scores
 from ...histories import Histories, Samples
 from ...settings import HabitSettings
@@ -55,7 +55,9 @@ class Habit(Forecaster):
             some = lessons.make(samples[:: len(samples) // _SAMPLES_TO_SCALE + 1])[0]
             self.network.measure(some)
             if KeptLessons.bytes_each(some) * len(samples) <= self.settings.cache_gb * 1e9:
-                kept = KeptLessons(lessons, self.network.most_blocks, self.device)
+                # Padded to the most blocks, all batches have one shape, and can be replayed.
+                pad_to_blocks = self.network.most_blocks * can_replay(self.settings, self.device)
+                kept = KeptLessons(lessons, self.device, pad_to_blocks)
                 return len(samples), StagedLoss(kept.cut, lambda *cut: loss(*kept.gather(*cut)), self.device)
         return len(samples), lambda rows: loss(*lessons.afresh(rows))
 
