@@ -65,12 +65,13 @@ def load_config(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequ
 class _Loader(yaml.SafeLoader):
     """PyYAML would drop the first of two equal keys without a word."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
         keys = [key.value for key, _ in node.value]
         for position, (key, _) in enumerate(node.value):
             if key.value in keys[:position]:
                 raise ValueError(f"{key.value} is given again on line {key.start_mark.line + 1}. Join the two.")
-        return super().construct_mapping(node, deep)
+        return node
 
 
 def _parse(text: str | bytes, where: str) -> Any:

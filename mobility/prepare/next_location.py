@@ -13,7 +13,7 @@ from .schemes import make_scheme
 from .settings import Preparation
 from .stage import SHORT_ROWS, Output, Run
 
-_FIXES_PER_STAY = 30  # at the least
+_FIXES_PER_STAY = 30  # about, in sparse traces
 _VISIT_TABLES = ["visits", "users", "places", "transitions"]
 
 

@@ -36,6 +36,14 @@ def test_a_run_calls_no_one_listens_on_loopback_alone_and_leaves_nothing_running
     assert_private(whole_run)
 
 
+def test_a_private_cluster_starts_none_of_rays_unused_helpers(whole_run):
+    """This pins cluster/lean.py to Ray's internals. Every Ray actor listens, under its class's name."""
+    actors = " ".join(name for name, _ in whole_run.listening)
+    assert "ray::RayTrain" in actors or sys.platform != "linux"
+    assert "ray::Placement" not in actors
+    assert "ray::Dataset" not in actors
+
+
 def test_the_whole_demo_runs_from_an_installed_wheel_and_is_as_private(watch, installed):
     done = watch("python", "-c", "import mobility.cli as cli; print(cli.__file__); cli.app()", "demo", site=installed)
     assert done.code == 0, done.output
