@@ -41,7 +41,7 @@ def through_each_door(config: Path, *score: str) -> Iterator[Case]:
     yield Case("train", "Ray", (PYTHON, ROOT / "ray_train/train.py", config, second))
     yield Case("report", "CLI", ("mobility", "report", config))
     yield Case("run again", "CLI", ("mobility", "run", config))
-    if not queries.exists():
+    if not queries.exists() and mobility.open(config).tables.has("quality"):
         write_queries(config, queries)
     yield Case("predict", "CLI", ("mobility", "predict", config, queries, "--out", config.with_suffix(".out.parquet")))
     yield Case("predict", "served model", (PYTHON, HERE / "parts.py", "serve", config, queries))
@@ -78,6 +78,9 @@ def trips(data: Path, size: int, folder: Path, peers: str) -> Iterator[Case]:
     yield Case("POIs", "plain Sedona", (PYTHON, HERE / "trips_poi_join.py", config, "plain"), True)
 
 
+TASKS = {"people": people, "trips": trips}
+
+
 def run(case: Case, folder: Path, limit_s: float, ours: dict[str, float]) -> tuple[dict[str, float], list[str]]:
     """Seconds by part, and rows to print. A case that prints no parts of its own is timed whole."""
     with (folder / "timed.txt").open("w+") as output, (folder / "log.txt").open("a") as log:
@@ -101,7 +104,8 @@ def main() -> None:
     parser.add_argument("scratch", type=Path)
     parser.add_argument("peers", help="a Python that has trackintel and node2vec")
     parser.add_argument("--sizes", type=int, nargs="+", default=[1, 10])
-    parser.add_argument("--only", default="", help="a pattern such as 'trips prepare CLI'; earlier work is kept")
+    parser.add_argument("--tasks", nargs="+", choices=list(TASKS), default=list(TASKS))
+    parser.add_argument("--only", default="", help="a pattern such as 'prepare CLI'; earlier work is then kept")
     parser.add_argument("--peer-limit", type=float, default=600, help="seconds after which a peer is stopped")
     options = parser.parse_args()
     os.environ["PATH"] = f"{Path(PYTHON).parent}{os.pathsep}{os.environ['PATH']}"
@@ -110,11 +114,11 @@ def main() -> None:
         folder, parts = options.scratch.resolve() / str(size), {}
         if not options.only:
             shutil.rmtree(folder / "runs", ignore_errors=True)
-        for task in (people, trips):
-            for case in task(options.data.resolve(), size, folder, options.peers):
-                if re.search(options.only, f"{task.__name__} {case.stage} {case.door}"):
+        for task in options.tasks:
+            for case in TASKS[task](options.data.resolve(), size, folder, options.peers):
+                if re.search(options.only, f"{case.stage} {case.door}"):
                     parts, rows = run(case, folder, options.peer_limit if case.is_peer else float("inf"), parts)
-                    print("\n".join(f"| {size} | {task.__name__} | {row} |" for row in rows), flush=True)
+                    print("\n".join(f"| {size} | {task} | {row} |" for row in rows), flush=True)
 
 
 if __name__ == "__main__":
