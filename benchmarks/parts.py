@@ -45,9 +45,11 @@ def node2vec(config: str, edges_out: str) -> None:
 
     from mobility.next_location.graphs import place_graph
     from mobility.next_location.node2vec import node_vectors, random_walks
+    from mobility.next_location.windows import training_places
+    from mobility.training import job_of
 
     project = mobility.open(config, "model=remvl")
-    places = project.tables.read("places", ["place_id"], "train_visits > 0")["place_id"].sort()
+    places = training_places(job_of(project.config, project.workspace))["place_id"]
     graph, settings = place_graph(project.tables, places.to_numpy()), project.config.model
     edges = graph.tocoo()
     pd.DataFrame({"from": edges.row, "to": edges.col, "weight": edges.data}).to_parquet(edges_out)

@@ -46,7 +46,8 @@ def score(run: Run, store: Store, uri: str | None, top: int, hours: Sequence[str
     name = "expected_trips" if is_destination else "next_places"
     # Stays cover everyone, also those with too little history to train on.
     table = "stays" if run.settings.input.fixes else "visits"
-    run.is_short = is_destination or run.tables.count(table) < SHORT_ROWS
+    visits = 0 if is_destination else run.tables.count(table)
+    run.is_short = visits < SHORT_ROWS
     with TemporaryDirectory() as scratch, step("Scoring"):
         folder = store.download(uri, Path(scratch, "model"))
         model = load_folder(folder)
@@ -61,15 +62,15 @@ def score(run: Run, store: Store, uri: str | None, top: int, hours: Sequence[str
             rows, schema = _expected_trips(run, archive.name, hours), _EXPECTED_TRIPS
         else:
             schema = pa.schema({column.name: _TYPES[column.type.name] for column in model.metadata.get_output_schema()})
-            rows = _next_places(run, table, archive.name, top, schema)
+            rows = _next_places(run, table, visits, archive.name, top, schema)
         write_delta(rows, schema, run.tables.path(name), Stamp(uuid4().hex, {"model": uri or store.champion_uri}))
     say(f"  {run.tables.count(name):,} rows in {run.tables.path(name)}")
     return name
 
 
-def _next_places(run: Run, table: str, archive: str, top: int, schema: pa.Schema) -> DataFrame:
+def _next_places(run: Run, table: str, count: int, archive: str, top: int, schema: pa.Schema) -> DataFrame:
     run.tables.facts(table)
-    groups = max(run.spark.sparkContext.defaultParallelism, run.tables.count(table) // _VISITS_PER_GROUP)
+    groups = max(run.spark.sparkContext.defaultParallelism, count // _VISITS_PER_GROUP)
 
     def predict(visits: pa.Table) -> pa.Table:
         answer = _predictor(archive).predict(visits.to_pandas(), top)

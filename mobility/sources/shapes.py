@@ -98,7 +98,8 @@ def read_features(file: File, osm_layer: str, first_look: bool = False) -> Featu
             with local_copy(file) as path:
                 layer = osm_layer if is_osm else None
                 with pyogrio.open_arrow(path, layer, batch_size=most or 65_536, use_pyarrow=True) as (meta, batches):
-                    table = pa.Table.from_batches(islice(batches, 1 - is_osm) if most else batches, batches.schema)
+                    wanted = islice(batches, 0 if is_osm else 1) if first_look else batches
+                    table = pa.Table.from_batches(wanted, batches.schema)
             column, crs = meta["geometry_name"] or "wkb_geometry", meta["crs"]
         shapes = shapely.force_2d(shapely.from_wkb(table[column].to_pylist(), on_invalid="ignore"))
     except (DataSourceError, DataLayerError, pa.ArrowException, KeyError) as error:
