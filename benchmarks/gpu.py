@@ -20,8 +20,8 @@ from plain_remvl import PlainRemvlNet
 
 import mobility
 from mobility.learning.job import Worker
+from mobility.project.training import job_of
 from mobility.tasks import load_predictor, training_of
-from mobility.training import job_of
 
 EPOCHS = 4  # the first warms up
 
@@ -36,7 +36,7 @@ def plainly() -> Iterator[None]:
 
     with (
         patch("mobility.learning.loop.make_optimizer", optimizer),
-        patch("mobility.next_location.models.remvl.RemvlNet", PlainRemvlNet),
+        patch("mobility.tasks.next_location.models.remvl.RemvlNet", PlainRemvlNet),
     ):
         yield
 

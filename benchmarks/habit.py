@@ -18,11 +18,11 @@ import torch
 import mobility
 from mobility.learning.job import Job, Worker
 from mobility.learning.metrics import Ranks
-from mobility.next_location import training
-from mobility.next_location.evaluation import evaluate, summarise
-from mobility.next_location.histories import Histories
-from mobility.next_location.models.habit.lessons import with_ongoing
-from mobility.next_location.models.markov import recent_markov
+from mobility.tasks.next_location import train as training
+from mobility.tasks.next_location.evaluate import evaluate, summarise
+from mobility.tasks.next_location.models.habit.lessons import with_ongoing
+from mobility.tasks.next_location.models.markov import recent_markov
+from mobility.tasks.next_location.samples import Histories
 
 SERVED = ["user_id", "place_id", "started_at", "last_seen_at", "finished_at", "lon", "lat", "category"]
 

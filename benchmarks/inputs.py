@@ -9,8 +9,8 @@ import pyogrio
 import shapely
 import yaml
 
-from mobility.clock import DAY_S, HOUR_S
-from mobility.geometry import METRES_PER_DEGREE
+from mobility.core.clock import DAY_S, HOUR_S
+from mobility.core.geometry import METRES_PER_DEGREE
 from mobility.sources.synthetic.city import TIMEZONE, City, to_lon_lat
 from mobility.sources.synthetic.people import simulate_people
 

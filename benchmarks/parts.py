@@ -43,10 +43,10 @@ def stays(config: str, *overrides: str) -> None:
 def node2vec(config: str, edges_out: str) -> None:
     import gensim  # noqa: F401  (imports are timed on neither side)
 
-    from mobility.next_location.graphs import place_graph
-    from mobility.next_location.node2vec import node_vectors, random_walks
-    from mobility.next_location.windows import training_places
-    from mobility.training import job_of
+    from mobility.project.training import job_of
+    from mobility.tasks.next_location.graphs import place_graph
+    from mobility.tasks.next_location.node2vec import node_vectors, random_walks
+    from mobility.tasks.next_location.windows import training_places
 
     project = mobility.open(config, "model=remvl")
     places = training_places(job_of(project.config, project.workspace))["place_id"]

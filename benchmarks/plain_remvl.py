@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from mobility.next_location.models.layers import Dropout, last_step
-from mobility.next_location.models.remvl import TIMES, RemvlNet
-from mobility.next_location.windows import Batch
+from mobility.tasks.next_location.models.layers import Dropout, last_step
+from mobility.tasks.next_location.models.remvl import TIMES, RemvlNet
+from mobility.tasks.next_location.windows import Batch
 
 
 class PlainRemvlNet(RemvlNet):

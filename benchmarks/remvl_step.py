@@ -14,9 +14,9 @@ from plain_remvl import plain_copy
 import mobility
 from mobility.learning.job import Worker
 from mobility.learning.loop import autocast, make_optimizer
-from mobility.next_location.histories import Histories
-from mobility.next_location.models.remvl import Remvl
-from mobility.training import job_of
+from mobility.project.training import job_of
+from mobility.tasks.next_location.models.remvl import Remvl
+from mobility.tasks.next_location.samples import Histories
 
 STEPS = 10
 

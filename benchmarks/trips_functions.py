@@ -6,7 +6,7 @@ python benchmarks/trips_functions.py conf/nyc.yaml [key=value ...]
 import sys
 
 import mobility
-from mobility.geometry import distance_m
+from mobility.core.geometry import distance_m
 
 # Longitude, latitude, radius in metres, and the slots that count.
 PLACES = {

@@ -9,12 +9,12 @@ import numpy as np
 from parts import timed
 
 import mobility
-from mobility.geometry import PlaceScheme
+from mobility.core.geometry import PlaceScheme
+from mobility.core.splits import TRAIN
+from mobility.engines.spark.session import spark_session, with_sedona
 from mobility.prepare.pois import nearby_pois
 from mobility.prepare.regions import as_mixtures, pois_of_regions, training_ends
 from mobility.sources.pois import list_pois, read_pois
-from mobility.spark.session import spark_session, with_sedona
-from mobility.splits import TRAIN
 
 
 def main(config: str, *ways: str) -> None:

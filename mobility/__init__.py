@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from .core.telemetry import keep_private
 from .errors import MobilityError
-from .privacy import keep_private
 from .version import __version__
 
 if TYPE_CHECKING:

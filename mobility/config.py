@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, Field, SerializeAsAny, ValidationError
 
-from . import storage
-from .cluster.settings import RaySettings
+from .core import storage
+from .engines.mlflow.settings import MlflowSettings
+from .engines.ray.settings import RaySettings
 from .errors import MobilityError
 from .learning.settings import ModelSettings
 from .prepare.settings import Preparation
-from .registry.settings import MlflowSettings
 from .report.settings import ReportSettings
 from .sources.settings import PATH_KEYS
 from .study.settings import StudySettings
@@ -142,7 +142,7 @@ def _model(task: object, given: Any, where: str) -> ModelSettings | None:
 
 
 def model_settings(task: str, given: dict[str, Any], where: str) -> ModelSettings:
-    models = import_module(f".{PACKAGES[task]}.settings", __package__)
+    models = import_module(f".tasks.{PACKAGES[task]}.settings", __package__)
     name = str(given.get("name", models.DEFAULT_MODEL))
     return _validated(models.settings_class(name), {**given, "name": name}, where, "model")
 

@@ -15,10 +15,10 @@ import pytest
 from hypothesis import settings
 
 import mobility
-from mobility.demo import write_people, write_trips
-from mobility.spark.java import jars
-from mobility.spark.session import spark_session
-from mobility.spark.settings import SparkSettings
+from mobility.cli.demo import write_people, write_trips
+from mobility.engines.spark.java import jars
+from mobility.engines.spark.session import spark_session
+from mobility.engines.spark.settings import SparkSettings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

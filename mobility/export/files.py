@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import shapely
 
+from ..core.workspace import replacing
 from ..errors import MobilityError
-from ..workspace import replacing
 
 GEOMETRY = "geometry"  # WKB, in longitude and latitude
 FORMATS = (".csv", ".parquet", ".geojson", ".gpkg")

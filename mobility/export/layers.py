@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 
+from ..core.tables import Tables
 from ..sources.values import to_numpy
-from ..tables import Tables
 from .files import GEOMETRY
 
 _ENDS = (("origin_", "destination_"), ("from_place_", "to_place_"))

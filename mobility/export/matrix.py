@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
+from ..core.tables import OTHER, Tables
 from ..errors import MobilityError
-from ..tables import OTHER, Tables
 
 _DAYS = [name.lower() for name in calendar.day_abbr]
 _GROUPS = {"weekdays": "mon-fri", "weekend": "sat-sun"}

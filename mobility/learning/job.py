@@ -9,9 +9,9 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from ..tables import Tables
+from ..core.tables import Tables
+from ..core.workspace import fingerprint
 from ..version import __version__
-from ..workspace import fingerprint
 from .settings import ModelSettings
 
 Epoch = dict[str, float]

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from ..settings import Settings
+from ..core.settings import Settings
 
 
 class ModelSettings(Settings):

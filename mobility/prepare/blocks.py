@@ -8,11 +8,11 @@ import pyarrow as pa
 import shapely
 from pyspark.sql import SparkSession
 
+from ..core.geometry import utm_crs
+from ..core.tables import SCHEMAS
+from ..engines.spark.session import with_sedona
 from ..errors import MobilityError
-from ..geometry import utm_crs
 from ..sources.shapes import reproject
-from ..spark.session import with_sedona
-from ..tables import SCHEMAS
 from .settings import SchemeRules
 
 

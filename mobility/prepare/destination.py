@@ -6,24 +6,24 @@ from typing import Any
 import pyarrow as pa
 import shapely
 
+from ..core.geometry import PlaceScheme
+from ..core.progress import say
+from ..core.tables import SCHEMAS
+from ..core.workspace import fingerprint
 from ..errors import MobilityError
-from ..geometry import PlaceScheme
-from ..progress import say
 from ..sources.files import signature
 from ..sources.layouts import TRIPS, comparable
 from ..sources.pois import list_pois, read_pois
 from ..sources.rows import REASON
 from ..sources.shapes import list_shapes, read_zones
 from ..sources.source import Source, open_source
-from ..tables import SCHEMAS
-from ..workspace import fingerprint
 from .quality import OUTSIDE_WINDOW
 from .schemes import make_scheme
 from .settings import Preparation
-from .stage import Output, Run
+from .stage import Output, StageRunner
 
 
-def prepare_destination(run: Run) -> None:
+def prepare_destination(run: StageRunner) -> None:
     settings, inputs = run.settings, run.settings.input
     files = run.main_files(TRIPS)
     poi_files = list_pois(inputs.pois) if inputs.pois else []
@@ -84,7 +84,7 @@ def region_method(source: Source, settings: Preparation) -> str:
     return method
 
 
-def _trips(run: Run, source: Source, scheme: PlaceScheme, method: str, cached: ExitStack) -> Output:
+def _trips(run: StageRunner, source: Source, scheme: PlaceScheme, method: str, cached: ExitStack) -> Output:
     settings, boundary = run.settings, None
     if settings.input.boundary:
         # Its polygons need no ids, so the zones' column names do not apply.
@@ -95,10 +95,10 @@ def _trips(run: Run, source: Source, scheme: PlaceScheme, method: str, cached: E
 
     from .frames import count_reasons, read_source, shard_of
     from .trip_periods import with_periods
-    from .trips import Screen, flag_outside, robust_extent, with_places
+    from .trips import TripFilter, flag_outside, robust_extent, with_places
 
     zones = scheme.areas if method == "polygons" else None
-    screen = Screen(settings.trips, settings.timezone, method == "stations", boundary, zones)
+    screen = TripFilter(settings.trips, settings.timezone, method == "stations", boundary, zones)
     rows = read_source(run.spark, source, screen.schema, screen).persist(StorageLevel.DISK_ONLY)
     cached.callback(rows.unpersist)
     extent = None
@@ -121,7 +121,7 @@ def _trips(run: Run, source: Source, scheme: PlaceScheme, method: str, cached: E
     return Output({"trips": trips}, {"trips": counts}, {**facts, "extent": extent, "trips": counts[None]})
 
 
-def _flows(run: Run, scheme: PlaceScheme, method: str, place_facts: dict[str, Any]) -> Output:
+def _flows(run: StageRunner, scheme: PlaceScheme, method: str, place_facts: dict[str, Any]) -> Output:
     from .periods import period_facts
     from .regions import busiest_regions, count_flows, place_traffic, same_regions
 
@@ -150,7 +150,7 @@ def _flows(run: Run, scheme: PlaceScheme, method: str, place_facts: dict[str, An
     return Output({"flows": flows, "regions": regions}, facts=facts)
 
 
-def _earlier_choice(run: Run, rules: str, validation_from: int | None) -> dict[str, Any] | None:
+def _earlier_choice(run: StageRunner, rules: str, validation_from: int | None) -> dict[str, Any] | None:
     """How the stored regions were chosen, if by the same rules and on no trip that is now held out."""
     stamp = None if run.settings.regions.refit else run.tables.stamp("regions")
     choice = stamp.facts.get("region_choice") if stamp else None
@@ -161,7 +161,7 @@ def _traffic(regions: pa.Table) -> int:
     return sum(regions["train_departures"].to_pylist() + regions["train_arrivals"].to_pylist())
 
 
-def _pois(run: Run, scheme: PlaceScheme) -> Output:
+def _pois(run: StageRunner, scheme: PlaceScheme) -> Output:
     settings, facts = run.settings, {"follows": _fingerprint_of(run, "regions")}
     if not settings.input.pois:
         return Output({"region_pois": SCHEMAS["region_pois"].empty_table()}, facts=facts)
@@ -173,7 +173,7 @@ def _pois(run: Run, scheme: PlaceScheme) -> Output:
     return Output({"region_pois": mixtures}, {"pois": counts}, facts)
 
 
-def _fingerprint_of(run: Run, table: str) -> str | None:
+def _fingerprint_of(run: StageRunner, table: str) -> str | None:
     """Stored with the next stage's tables, so that training can tell when a run stopped between the two."""
     stamp = run.tables.stamp(table)
     return stamp.fingerprint if stamp else None

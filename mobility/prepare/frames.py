@@ -7,10 +7,10 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from ..core.tables import SHARDS, Stamp
+from ..engines.spark.session import hadoop_path
 from ..sources.rows import REASON
 from ..sources.source import Piece, Source
-from ..spark.session import hadoop_path
-from ..tables import SHARDS, Stamp
 from .stage import Counts
 
 _TASK_ROWS = 2_000_000

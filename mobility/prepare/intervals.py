@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..geometry import distance_m
+from ..core.geometry import distance_m
 
 GAP_EDGES_S = (2, 10, 60, 300, 600, 1200, 2700, 7200, 21600, 86400)
 STEP_EDGES_M = (5, 10, 20, 50, 100, 200, 500, 1000, 2000, 10_000)

@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from ..geometry import METRES_PER_DEGREE, distance_m
+from ..core.geometry import METRES_PER_DEGREE, distance_m
 
 _distance_m = numba.njit(distance_m)
 _LONGEST_SPIKE = 3  # fixes

@@ -1,30 +1,30 @@
 """The stages of the next-location task. Spark is imported only by a stage that has to run."""
 
+from ..core.progress import say
+from ..core.tables import SCHEMAS
 from ..errors import MobilityError
-from ..progress import say
 from ..sources.files import signature
 from ..sources.layouts import FIXES, VISITS
 from ..sources.pois import list_pois, read_pois
 from ..sources.rows import REASON
 from ..sources.source import Source, open_source
-from ..tables import SCHEMAS
 from .limits import refuse_early
 from .schemes import make_scheme
 from .settings import Preparation
-from .stage import SHORT_ROWS, Output, Run
+from .stage import SHORT_ROWS, Output, StageRunner
 
 _FIXES_PER_STAY = 30  # about, in sparse traces
 _VISIT_TABLES = ["visits", "users", "places", "transitions"]
 
 
-def prepare_next_location(run: Run) -> None:
+def prepare_next_location(run: StageRunner) -> None:
     visits = (_from_fixes if run.settings.input.fixes else _from_visits)(run)
     _pois_of_places(run, visits)
     kept = run.tables.read("users", ["kept"])["kept"].to_pylist()
     say(f"  users: {sum(kept):,} of {len(kept):,} kept; split {run.tables.facts('visits')['split']}")
 
 
-def prepare_stays(run: Run) -> str:
+def prepare_stays(run: StageRunner) -> str:
     settings = run.settings
     files = run.main_files(FIXES)
 
@@ -57,7 +57,7 @@ def _rules(settings: Preparation) -> list[object]:
     return [settings.timezone, settings.users, settings.split, settings.users.sample_users and settings.seed]
 
 
-def _from_fixes(run: Run) -> str:
+def _from_fixes(run: StageRunner) -> str:
     settings = run.settings
     stays = prepare_stays(run)
     run.is_short = run.tables.count("stays") < SHORT_ROWS
@@ -87,7 +87,7 @@ def _visits_method(source: Source, settings: Preparation) -> str:
     return _method(settings)
 
 
-def _from_visits(run: Run) -> str:
+def _from_visits(run: StageRunner) -> str:
     settings = run.settings
     files = run.main_files(VISITS)
     source = open_source(files, VISITS, settings.input, settings.timezone).without(run.forgotten)
@@ -113,7 +113,7 @@ def _from_visits(run: Run) -> str:
     )
 
 
-def _pois_of_places(run: Run, visits: str) -> None:
+def _pois_of_places(run: StageRunner, visits: str) -> None:
     settings = run.settings
     files = list_pois(settings.input.pois) if settings.input.pois else []
 

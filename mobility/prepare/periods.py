@@ -7,8 +7,8 @@ import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from ..clock import DAY_S
-from ..splits import TEST, TRAIN, VALIDATION, SplitSettings
+from ..core.clock import DAY_S
+from ..core.splits import TEST, TRAIN, VALIDATION, SplitSettings
 
 _STRAY_SHARE = 0.02
 

@@ -4,21 +4,21 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from ..core.workspace import Workspace
 from ..errors import MobilityError
-from ..workspace import Workspace
 from .destination import prepare_destination
 from .next_location import prepare_next_location
 from .quality import record_quality
 from .settings import Preparation
-from .stage import Run
+from .stage import StageRunner
 
 STAGES = {"next-location": prepare_next_location, "destination": prepare_destination}
 
 
 @contextmanager
-def running(settings: Preparation, workspace: Workspace) -> Iterator[Run]:
+def running(settings: Preparation, workspace: Workspace) -> Iterator[StageRunner]:
     with ExitStack() as cleanup, _plain_errors():
-        yield Run(settings, workspace, cleanup)
+        yield StageRunner(settings, workspace, cleanup)
 
 
 def prepare(settings: Preparation, workspace: Workspace) -> None:

@@ -6,10 +6,10 @@ import shapely
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from ..core.geometry import PlaceScheme
+from ..core.splits import TRAIN
+from ..engines.spark.session import with_sedona
 from ..errors import MobilityError
-from ..geometry import PlaceScheme
-from ..spark.session import with_sedona
-from ..splits import TRAIN
 
 MAX_PLACES = 2_000_000
 

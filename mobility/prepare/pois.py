@@ -6,8 +6,8 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from ..geometry import METRES_PER_DEGREE
-from ..spark.session import with_sedona
+from ..core.geometry import METRES_PER_DEGREE
+from ..engines.spark.session import with_sedona
 
 
 def nearby_pois(

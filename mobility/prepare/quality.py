@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from ..core.progress import say
+from ..core.tables import SCHEMAS, Stamp, Tables
+from ..core.workspace import fingerprint
 from ..errors import MobilityError
-from ..progress import say
 from ..sources.forgotten import FORGOTTEN
 from ..sources.rows import EMPTY_ROW
-from ..tables import SCHEMAS, Stamp, Tables
-from ..workspace import fingerprint
 
 DUPLICATE, OUTSIDE_WINDOW = "duplicate", "outside the rolling window"
 _NO_FAULT = (DUPLICATE, EMPTY_ROW, FORGOTTEN, OUTSIDE_WINDOW)

@@ -7,10 +7,10 @@ import shapely
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from ..clock import DAY_S, WEEK_HOURS
-from ..geometry import PlaceScheme, distance_m
-from ..splits import TEST, TRAIN, VALIDATION
-from ..tables import OTHER
+from ..core.clock import DAY_S, WEEK_HOURS
+from ..core.geometry import PlaceScheme, distance_m
+from ..core.splits import TEST, TRAIN, VALIDATION
+from ..core.tables import OTHER
 from .frames import shard_of
 from .pois import nearby_pois, snap_to_lattice
 from .trip_settings import PoiRules

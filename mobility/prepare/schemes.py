@@ -2,15 +2,15 @@
 
 import hashlib
 
-from ..geometry import PlaceScheme
+from ..core.geometry import PlaceScheme
+from ..core.workspace import fingerprint
 from ..sources.files import signature
 from ..sources.shapes import list_shapes, read_roads, read_zones
-from ..workspace import fingerprint
 from .settings import SchemeRules
-from .stage import Output, Run
+from .stage import Output, StageRunner
 
 
-def make_scheme(run: Run, method: str, rules: SchemeRules) -> tuple[PlaceScheme, dict[str, object]]:
+def make_scheme(run: StageRunner, method: str, rules: SchemeRules) -> tuple[PlaceScheme, dict[str, object]]:
     """For blocks, polygons, h3, grid or given: the scheme, and the facts that a trained model takes from it."""
     areas, inputs = None, run.settings.input
     location = {"blocks": inputs.roads, "polygons": inputs.zones}.get(method)

@@ -3,8 +3,8 @@
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from ..clock import DAY_S, HOUR_S
-from ..splits import TRAIN
+from ..core.clock import DAY_S, HOUR_S
+from ..core.splits import TRAIN
 from .frames import local_seconds
 
 _NIGHT_ENDS_S, _NIGHT_BEGINS_S = 7 * HOUR_S, 23 * HOUR_S

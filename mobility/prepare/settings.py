@@ -14,10 +14,10 @@ from pydantic import (
     model_validator,
 )
 
-from ..settings import Duration, Settings
+from ..core.settings import Duration, Settings
+from ..core.splits import SplitSettings
+from ..engines.spark.settings import SparkSettings
 from ..sources.settings import InputSettings
-from ..spark.settings import SparkSettings
-from ..splits import SplitSettings
 from .trip_settings import PoiRules, TripRules
 
 

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from ..progress import say, step
+from ..core.progress import say, step
+from ..core.tables import SCHEMAS, Stamp, Tables
+from ..core.workspace import Workspace, fingerprint
 from ..sources.files import File
 from ..sources.forgotten import Forgotten
 from ..sources.layouts import Layout
 from ..sources.preflight import check_side_inputs
 from ..sources.source import list_source
-from ..tables import SCHEMAS, Stamp, Tables
 from ..version import __version__
-from ..workspace import Workspace, fingerprint
 from .settings import Preparation
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Output:
     facts: dict[str, Any] = field(default_factory=dict)  # small plain values, stored with each table
 
 
-class Run:
+class StageRunner:
     """One pass over a project's stages. Spark starts when a stage first asks for it."""
 
     def __init__(self, settings: Preparation, workspace: Workspace, cleanup: ExitStack) -> None:
@@ -52,7 +52,7 @@ class Run:
 
     @cached_property
     def spark(self) -> SparkSession:
-        from ..spark.session import spark_session
+        from ..engines.spark.session import spark_session
 
         session = spark_session(self.settings.spark, self.workspace.log, self.workspace.is_remote, self.is_short)
         return self._cleanup.enter_context(session)
@@ -64,7 +64,7 @@ class Run:
         return files
 
     def read(self, name: str) -> DataFrame:
-        from ..spark.session import hadoop_path
+        from ..engines.spark.session import hadoop_path
 
         return self.spark.read.format("delta").load(hadoop_path(self.tables.path(name)))
 

@@ -10,9 +10,9 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from ..core.tables import SCHEMAS
 from ..sources.rows import row_schema
 from ..sources.source import Source
-from ..tables import SCHEMAS
 from .frames import read_source
 from .settings import Preparation
 from .stage import Output

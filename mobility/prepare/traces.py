@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..clock import DAY_S, INSTANT, local_seconds
+from ..core.clock import DAY_S, INSTANT, local_seconds
+from ..core.tables import SCHEMAS
 from ..sources.rows import REASON
 from ..sources.values import to_numpy
-from ..tables import SCHEMAS
 from .intervals import count_intervals
 from .kernels import find_duplicates, find_spikes, find_stays
 from .limits import check_user_fixes

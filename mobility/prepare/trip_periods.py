@@ -7,8 +7,8 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from ..clock import DAY_S, HOUR_S, WEEK_HOURS, hour_of_week, local_seconds
-from ..splits import TEST, TRAIN, VALIDATION, SplitSettings, describe_cuts
+from ..core.clock import DAY_S, HOUR_S, WEEK_HOURS, hour_of_week, local_seconds
+from ..core.splits import TEST, TRAIN, VALIDATION, SplitSettings, describe_cuts
 from .periods import is_full_day, outside_window, period_of, time_cuts
 
 _QUARTER_S = 900  # every time zone's hours begin on one

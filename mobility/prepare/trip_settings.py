@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 
-from ..settings import Duration, Settings
+from ..core.settings import Duration, Settings
 
 
 class TripRules(Settings):

@@ -12,8 +12,8 @@ import shapely
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from ..clock import INSTANT, epoch_seconds, hour_of_week, local_seconds
-from ..geometry import METRES_PER_DEGREE, PlaceScheme, distance_m
+from ..core.clock import INSTANT, epoch_seconds, hour_of_week, local_seconds
+from ..core.geometry import METRES_PER_DEGREE, PlaceScheme, distance_m
 from ..sources.rows import REASON
 from ..sources.values import to_numpy
 from .places import assign_places
@@ -26,7 +26,7 @@ _EXTENT_STEP_M = 10_000
 
 
 @dataclass(frozen=True)
-class Screen:
+class TripFilter:
     """The rules that one row settles alone. They run on Arrow as files are read, which costs least."""
 
     rules: TripRules

@@ -3,8 +3,8 @@
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from ..clock import DAY_S
-from ..splits import TEST, TRAIN, VALIDATION
+from ..core.clock import DAY_S
+from ..core.splits import TEST, TRAIN, VALIDATION
 from .frames import local_seconds
 from .settings import Preparation
 

@@ -7,10 +7,10 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession, Window, WindowSpec
 from pyspark.sql import functions as F
 
-from ..geometry import PlaceScheme
+from ..core.geometry import PlaceScheme
+from ..core.splits import HISTORY, TEST, TRAIN, describe_cuts
 from ..sources.rows import REASON, row_schema
 from ..sources.source import Source
-from ..splits import HISTORY, TEST, TRAIN, describe_cuts
 from .frames import read_source, shard_of
 from .periods import outside_window, period_facts, period_of, time_cuts
 from .places import assign_places, describe_places

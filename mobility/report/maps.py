@@ -8,8 +8,8 @@ import numpy as np
 import shapely
 from markupsafe import Markup, escape
 
-from ..geometry import METRES_PER_DEGREE
-from .parts import Subject
+from ..core.geometry import METRES_PER_DEGREE
+from .parts import ReportInputs
 
 # Coordinates are whole numbers on this canvas, which keeps the page small.
 WIDTH, HEIGHT = 4000, 2600
@@ -34,7 +34,7 @@ class View:
     """A frame around where most of the given positions are. Far-flung ones fall outside it."""
 
     def __init__(
-        self, subject: Subject, lon: np.ndarray, lat: np.ndarray, weight: np.ndarray, keep: float = 0.96
+        self, subject: ReportInputs, lon: np.ndarray, lat: np.ndarray, weight: np.ndarray, keep: float = 0.96
     ) -> None:
         self.subject, self.latitude = subject, float(np.median(lat))
         tails = [(1 - keep) / 2, (1 + keep) / 2]

@@ -9,9 +9,9 @@ import pandas as pd
 
 from ..study.results import cells
 from ..study.trial import HEADLINE
-from ..summary import figure, scored, shares
 from . import charts
-from .parts import Figure, Section, Subject
+from .parts import Figure, ReportInputs, Section
+from .summary import figure, scored, shares
 
 _QUESTION = {
     "acc@1": "names the next place at the first guess",
@@ -19,7 +19,7 @@ _QUESTION = {
 }
 
 
-def verdict(subject: Subject) -> tuple[str, Figure] | None:
+def verdict(subject: ReportInputs) -> tuple[str, Figure] | None:
     """A sentence and a table on how good the model is beside the baselines."""
     if not subject.training:
         return None
@@ -38,7 +38,7 @@ def verdict(subject: Subject) -> tuple[str, Figure] | None:
     return f"{sentence}.", Figure("The model and its baselines", caption, table=[["model", *models[own]], *rows])
 
 
-def account(subject: Subject) -> Figure:
+def account(subject: ReportInputs) -> Figure:
     """How many rows and people were left out, and why."""
     quality, rows = subject.tables.read("quality").to_pandas(), []
 
@@ -62,7 +62,7 @@ def account(subject: Subject) -> Figure:
     return Figure("What was left out, and why", "", table=[["", "count", "share"], *rows])
 
 
-def curves(subject: Subject) -> Section:
+def curves(subject: ReportInputs) -> Section:
     epochs, figures = pd.DataFrame(subject.training.get("curves", [])), []
     for title, prefix, columns in (
         ("Training loss", "", ["loss"]),
@@ -83,7 +83,7 @@ def curves(subject: Subject) -> Section:
     return Section("Convergence", figures)
 
 
-def studies(subject: Subject, folder: Path) -> dict[str, Any]:
+def studies(subject: ReportInputs, folder: Path) -> dict[str, Any]:
     """The rows of each study that was run on the tables as they are now."""
     found = {path.parent.name: json.loads(path.read_text()) for path in sorted(folder.glob("*/study.json"))}
     return {name: study["rows"] for name, study in found.items() if study["tables"] == subject.tables.digest()}

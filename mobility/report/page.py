@@ -9,17 +9,17 @@ from urllib.parse import urlsplit
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from ..progress import say, step
+from ..core.progress import say, step
+from ..core.workspace import Workspace, fingerprint
 from ..tasks import PACKAGES
 from ..version import __version__
-from ..workspace import Workspace, fingerprint
 from . import overview
-from .parts import Section, Subject
+from .parts import ReportInputs, Section
 
 _HERE = Path(__file__).parent
 
 
-def write_report(subject: Subject, workspace: Workspace) -> bool:
+def write_report(subject: ReportInputs, workspace: Workspace) -> bool:
     """Returns whether the page had to be made anew."""
     studies = overview.studies(subject, workspace.studies)
     about = subject.name, subject.inputs, subject.settings, subject.tables.stamp("quality")
@@ -28,7 +28,7 @@ def write_report(subject: Subject, workspace: Workspace) -> bool:
         say(f"Report: up to date, at {workspace.report}")
         return False
     with step("Report"):
-        content = import_module(f".{PACKAGES[subject.task]}", __package__).content(subject)
+        content = import_module(f"..tasks.{PACKAGES[subject.task]}.report", __package__).content(subject)
         sections = [*content.sections, overview.curves(subject)]
         sections += [
             Section(f"Study: {name}", list(overview.study_figures(subject.task, rows)))

@@ -9,14 +9,14 @@ import numpy as np
 import shapely
 from markupsafe import Markup
 
+from ..core.tables import Tables
 from ..sources.settings import InputSettings
 from ..sources.shapes import list_shapes, read_features, read_roads
-from ..tables import Tables
 from .settings import ReportSettings
 
 
 @dataclass(frozen=True)
-class Subject:
+class ReportInputs:
     name: str
     task: str
     timezone: str

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from ..settings import Settings
+from ..core.settings import Settings
 
 
 class ReportSettings(Settings):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
-from ..clock import INSTANT
+from ..core.clock import INSTANT
 from .files import File
 from .layouts import Layout
 from .part import Part, match_header

@@ -11,9 +11,9 @@ from zipfile import BadZipFile
 from fsspec.implementations.zip import ZipFileSystem
 from pyarrow import fs
 
-from .. import storage
+from ..core import storage
+from ..core.telemetry import without_credentials
 from ..errors import MobilityError
-from ..privacy import without_credentials
 
 COMPRESSIONS = {".gz", ".bz2", ".zst"}
 DELTA = ".delta"

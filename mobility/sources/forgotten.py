@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .. import storage
-from ..workspace import Workspace
+from ..core import storage
+from ..core.workspace import Workspace
 from .rows import REASON
 from .values import keep_where
 

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..clock import INSTANT
-from ..splits import HISTORY, TEST, TRAIN, VALIDATION
+from ..core.clock import INSTANT
+from ..core.splits import HISTORY, TEST, TRAIN, VALIDATION
 from .layouts import Layout
 from .part import MALFORMED
 from .times import Clock, as_instants, as_span

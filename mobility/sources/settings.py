@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from ..settings import Settings, Share
+from ..core.settings import Settings, Share
 from .layouts import COLUMN_NAMES
 
 PATH_KEYS = ("fixes", "visits", "trips", "roads", "pois", "zones", "boundary")

@@ -19,9 +19,9 @@ from pyarrow import fs
 from pyogrio.errors import DataLayerError, DataSourceError
 from pyproj import Transformer
 
-from .. import storage
+from ..core import storage
+from ..core.tables import SCHEMAS
 from ..errors import MobilityError
-from ..tables import SCHEMAS
 from .files import File, find_files
 from .layouts import ROADS, ZONES, Layout
 from .settings import InputSettings

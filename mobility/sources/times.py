@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..clock import DAY_S, HOUR_S, INSTANT
+from ..core.clock import DAY_S, HOUR_S, INSTANT
 from ..errors import MobilityError
 from .values import as_numbers, as_text, keep_where, to_numpy
 

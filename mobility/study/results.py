@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..export.files import to_csv
 from ..learning.statistics import bootstrap_interval, holm, paired_p
-from ..summary import HEADLINE_METRICS, figure
+from ..report.summary import HEADLINE_METRICS, figure
 from .trial import HEADLINE
 from .variants import Variant
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from ..cluster.settings import RaySettings
-from ..cluster.trials import side_by_side
+from ..core.progress import say, show_table, step
+from ..core.workspace import Workspace, fingerprint, write_text
+from ..engines.mlflow.registry import Registry
+from ..engines.ray.settings import RaySettings
+from ..engines.ray.trials import side_by_side
 from ..learning.job import Job
-from ..progress import say, show_table, step
-from ..registry.store import Store
-from ..workspace import Workspace, fingerprint, write_text
 from .results import cells, result_files, tabulate
 from .settings import StudySettings
 from .trial import HEADLINE, run_trial
@@ -27,7 +27,7 @@ def run_study(
     base: Job,
     ray: RaySettings,
     workspace: Workspace,
-    store: Store,
+    registry: Registry,
     tags: dict[str, str],
 ) -> pd.DataFrame:
     """Nothing is registered or promoted."""
@@ -46,11 +46,11 @@ def run_study(
         return json.loads(stored(digest).read_text())
 
     folder, parent_tags = workspace.studies / study.name, {**tags, "study": fingerprint(study.name, digests)}
-    earlier = store.find_runs("study", parent_tags["study"])
-    with store.run(
+    earlier = registry.find_runs("study", parent_tags["study"])
+    with registry.run(
         study.name, study.model_dump(mode="json"), parent_tags, earlier[0].info.run_id if earlier else None
     ) as parent:
-        children = store.find_runs("mlflow.parentRunId", parent)
+        children = registry.find_runs("mlflow.parentRunId", parent)
         logged = {run.data.tags["trial"] for run in children if run.info.status == "FINISHED"}
 
         def log(digest: str) -> None:
@@ -61,8 +61,8 @@ def run_study(
                 "table_versions": job.tables.versions,
             }
             child_tags = {**tags, "mlflow.parentRunId": parent, "trial": digest, "variant": labels[digest]}
-            with store.run(f"{labels[digest]}, seed {job.seed}", config, child_tags) as child:
-                store.log_results(child, trial["metrics"], trial["curves"])
+            with registry.run(f"{labels[digest]}, seed {job.seed}", config, child_tags) as child:
+                registry.log_results(child, trial["metrics"], trial["curves"])
 
         missing = {digest: (task, job) for digest, job in jobs.items() if not stored(digest).exists()}
         say(f"Study {study.name}: {len(jobs) - len(missing)} of {len(jobs)} trials are done already")
@@ -80,7 +80,7 @@ def run_study(
         summary = json.dumps({"tables": base.tables.digest(), "rows": table.to_dict("records")})
         for name, text in {**result_files(task, table), "study.json": summary}.items():
             workspace.save(folder / name, text)
-        store.client.log_artifacts(parent, str(folder))
+        registry.client.log_artifacts(parent, str(folder))
     full = cells(task, table)
     shown = [0, full[0].index(HEADLINE[task][0]), -3, -2, -1]  # what fits a terminal
     header, *lines = ([line[column] for column in shown] for line in full)

@@ -2,7 +2,7 @@
 
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt, field_validator
 
-from ..settings import Settings
+from ..core.settings import Settings
 
 
 class StudySettings(Settings):

@@ -9,10 +9,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..core.tables import Tables
 from ..errors import MobilityError
 from ..learning.job import Job, Worker
 from ..learning.metrics import Ranks
-from ..tables import Tables
 from ..tasks import training_of
 
 # Per task: the metric that is bootstrapped, its K, and the column whose groups are drawn.

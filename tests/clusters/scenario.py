@@ -19,8 +19,8 @@ import pyspark
 from pyarrow import fs
 
 import mobility
-from mobility import storage
-from mobility.privacy import LOOPBACK_RAY
+from mobility.core import storage
+from mobility.core.telemetry import LOOPBACK_RAY
 
 FOLDER, CITY, WEED = Path.cwd(), Path(sys.argv[1]), sys.argv[2]
 CONFIG, SPARK, MLFLOW = "s3a://mobility/city/people.yaml", "spark://127.0.0.1:7077", "http://127.0.0.1:5000"

@@ -10,11 +10,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from mobility.spark.java import S3_JARS, install_from_conda_forge, jars
-from mobility.workspace import machine_cache
+from mobility.core.workspace import machine_cache
+from mobility.engines.spark.java import S3_JARS, install_from_conda_forge, jars
 
 ROOT = Path(__file__).parents[2]
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

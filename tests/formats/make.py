@@ -12,8 +12,8 @@ from pathlib import Path
 import pandas as pd
 
 import mobility
-from mobility.demo import write_people, write_trips
-from mobility.tables import FORMAT_VERSION
+from mobility.cli.demo import write_people, write_trips
+from mobility.core.tables import FORMAT_VERSION
 
 MODELS = {
     "people": ["{name: remvl, width: 8, feed_forward: 8, epochs: 2}", "{name: habit, width: 8}"],

@@ -11,7 +11,7 @@ import pytest
 
 import mobility
 from mobility import MobilityError
-from mobility.tables import FORMAT_VERSION
+from mobility.core.tables import FORMAT_VERSION
 from mobility.tasks import load_predictor
 
 VERSIONS = (1, 2)
@@ -44,7 +44,7 @@ def test_a_model_answers_as_it_did_by_its_own_code_and_by_todays(stored, name, v
     uri, then = f"models:/{project.config.name}/{version}", pd.read_parquet(stored / f"{name}-answer-{version}.parquet")
     pd.testing.assert_frame_equal(project.predict(asked, model=uri), then, atol=1e-5)
     assert type(project.model(uri).get_raw_model()).__module__.startswith("mobility_model_")
-    today = load_predictor(project._store.download(uri) / "data/model")
+    today = load_predictor(project._registry.download(uri) / "data/model")
     pd.testing.assert_frame_equal(today.predict(pd.read_csv(asked)), then, atol=1e-5)
 
 

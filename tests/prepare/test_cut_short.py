@@ -7,7 +7,7 @@ import pytest
 
 import mobility
 from mobility import MobilityError
-from mobility.prepare.stage import Output, Run
+from mobility.prepare.stage import Output, StageRunner
 
 TABLES = ("trips", "flows", "regions", "region_pois", "quality")
 
@@ -15,7 +15,11 @@ TABLES = ("trips", "flows", "regions", "region_pois", "quality")
 def test_training_refuses_a_mix_of_two_runs_and_the_same_command_carries_on(taxis, tmp_path, monkeypatch):
     shutil.copytree(taxis.tables.root, tmp_path / "tables")
     settings = "regions.count=250", "ray.workers=0", "trips.max_speed_kmh=199"  # other rules, the same trips
-    project, write, last = mobility.open(taxis.config.file, f"workspace={tmp_path}", *settings), Run._write, None
+    project, write, last = (
+        mobility.open(taxis.config.file, f"workspace={tmp_path}", *settings),
+        StageRunner._write,
+        None,
+    )
 
     def write_until_the_last(run, output, stamp):
         for name, rows in output.tables.items():
@@ -23,7 +27,7 @@ def test_training_refuses_a_mix_of_two_runs_and_the_same_command_carries_on(taxi
             if name == last:
                 raise KeyboardInterrupt
 
-    monkeypatch.setattr(Run, "_write", write_until_the_last)
+    monkeypatch.setattr(StageRunner, "_write", write_until_the_last)
     for last in TABLES[:3]:  # noqa: B007
         with pytest.raises(KeyboardInterrupt):
             project.prepare()

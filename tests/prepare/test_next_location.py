@@ -6,14 +6,14 @@ from pyspark.sql import functions as F
 
 import mobility
 from mobility import MobilityError
-from mobility.geometry import distance_m
+from mobility.core.geometry import distance_m
+from mobility.core.splits import SplitSettings
+from mobility.core.tables import Stamp
 from mobility.prepare.periods import time_cuts
 from mobility.prepare.semantics import home_and_work
 from mobility.prepare.stays import detect_stays
 from mobility.sources.layouts import FIXES
 from mobility.sources.source import list_source, open_source
-from mobility.splits import SplitSettings
-from mobility.tables import Stamp
 
 TABLES = ("stays", "fix_days", "areas", "places", "visits", "users", "transitions", "quality")
 

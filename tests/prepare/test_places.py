@@ -3,13 +3,13 @@ import pyarrow as pa
 import pytest
 import shapely
 
-from mobility.geometry import PlaceScheme
+from mobility.core.geometry import PlaceScheme
+from mobility.core.tables import SCHEMAS
 from mobility.prepare.blocks import merge_slivers, road_blocks, split_huge
 from mobility.prepare.places import assign_places
 from mobility.prepare.settings import SchemeRules
 from mobility.sources.settings import InputSettings
 from mobility.sources.shapes import list_shapes, read_roads
-from mobility.tables import SCHEMAS
 
 SQUARES = [shapely.box(8.55, 47.37, 8.56, 47.38).wkb, shapely.box(8.54, 47.37, 8.55, 47.38).wkb]
 AREAS = pa.table([["b", "a"], [None, "West"], SQUARES], schema=SCHEMAS["areas"])

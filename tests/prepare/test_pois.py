@@ -8,7 +8,7 @@ import pytest
 import shapely
 
 from mobility import MobilityError
-from mobility.geometry import distance_m
+from mobility.core.geometry import distance_m
 from mobility.prepare.pois import nearby_pois, snap_to_lattice
 from mobility.sources.pois import list_pois, read_pois
 from mobility.sources.settings import InputSettings

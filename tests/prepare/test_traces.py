@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyproj import Geod
 
-from mobility.geometry import distance_m, on_sphere_m
+from mobility.core.geometry import distance_m, on_sphere_m
 from mobility.prepare.settings import CleanRules, StayRules
 from mobility.prepare.traces import analyse_traces
 from mobility.sources.layouts import FIXES

@@ -10,14 +10,14 @@ import shapely
 
 import mobility
 from mobility import MobilityError
+from mobility.core.splits import SplitSettings
 from mobility.prepare.trip_periods import watched_quarters, with_periods
 from mobility.prepare.trip_settings import TripRules
-from mobility.prepare.trips import Screen
+from mobility.prepare.trips import TripFilter
 from mobility.sources.frames import typed_frame
 from mobility.sources.layouts import TRIPS
 from mobility.sources.synthetic.city import TIMEZONE, City
 from mobility.sources.synthetic.trips import simulate_trips
-from mobility.splits import SplitSettings
 
 ZONE = "America/New_York"
 A, B = (-73.985, 40.755), (-73.975, 40.765)  # 1.4 km apart
@@ -26,7 +26,7 @@ COLUMNS = ["started_at", "finished_at", "origin_lon", "origin_lat", "destination
 
 def screened(*rows, boundary=None):
     trips = typed_frame(pd.DataFrame(rows, columns=COLUMNS), TRIPS, ZONE)
-    return next(Screen(TripRules(), ZONE, False, boundary)(iter([(0, trips)]))).to_pandas()
+    return next(TripFilter(TripRules(), ZONE, False, boundary)(iter([(0, trips)]))).to_pandas()
 
 
 @pytest.mark.parametrize(

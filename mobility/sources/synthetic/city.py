@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ...geometry import METRES_PER_DEGREE
+from ...core.geometry import METRES_PER_DEGREE
 
 TIMEZONE = "Atlantic/Azores"
 FIRST_DAY = pd.Timestamp("2024-01-08", tz=TIMEZONE)  # a Monday

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ...clock import DAY_S, HOUR_S
+from ...core.clock import DAY_S, HOUR_S
 from .city import FIRST_DAY, ZONES, City, to_lon_lat
 
 _TRAVEL_M_PER_S = 5

@@ -1,0 +1,176 @@
+"""The commands: a thin layer over `mobility.open`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .. import open as open_project
+from ..errors import MobilityError
+
+# Tracebacks stay plain, since rich ones would print variables that hold people's traces.
+commands = typer.Typer(
+    help="Models of where people go next, from GNSS fixes and taxi trips.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+_FILE = "A .csv, .parquet, .geojson or .gpkg file."
+ConfigFile = Annotated[str, typer.Argument(metavar="CONFIG", help="A YAML file's path or URI.")]
+Top = Annotated[int, typer.Option(min=1, help="Places per user or trip.")]
+ModelUri = Annotated[str | None, typer.Option(help="An MLflow URI; else the champion.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as model.epochs=5."),
+]
+
+
+@commands.command()
+def demo(
+    overrides: Overrides = None,
+    out: Annotated[Path, typer.Option(help="Where to put it.")] = Path("mobility-demo"),
+) -> None:
+    """Run on a built-in synthetic city."""
+    from .demo import run_demo
+
+    run_demo(out, overrides or [])
+
+
+@commands.command()
+def init(
+    data: Annotated[list[str], typer.Argument(help="Files or folders of fixes, visits, trips, roads, POIs or zones.")],
+    out: Annotated[Path | None, typer.Option(help="The config to write.")] = None,
+    timezone: Annotated[str | None, typer.Option(help="The study area's; else found from coordinates.")] = None,
+) -> None:
+    """Look at data files, and write a config for them."""
+    from .init import write_config
+
+    write_config(data, out, timezone)
+
+
+@commands.command()
+def run(config: ConfigFile, overrides: Overrides = None) -> None:
+    """Prepare, train, register and report, skipping what is up to date."""
+    open_project(config, *overrides or []).run()
+
+
+@commands.command()
+def prepare(config: ConfigFile, overrides: Overrides = None) -> None:
+    """Turn the input files into Delta tables."""
+    open_project(config, *overrides or []).prepare()
+
+
+@commands.command()
+def train(config: ConfigFile, overrides: Overrides = None) -> None:
+    """Train on the prepared tables and register the model."""
+    open_project(config, *overrides or []).train()
+
+
+@commands.command()
+def study(config: ConfigFile, overrides: Overrides = None) -> None:
+    """Prepare, then train and compare the variants of the config's study."""
+    open_project(config, *overrides or []).study(prepare=True)
+
+
+@commands.command(hidden=True)
+def trials(config: ConfigFile, overrides: Overrides = None) -> None:
+    """The study alone, for a Ray cluster that has no Spark."""
+    open_project(config, *overrides or []).study()
+
+
+@commands.command()
+def report(config: ConfigFile, overrides: Overrides = None) -> None:
+    """Write one self-contained HTML page about the data, the model and the studies."""
+    open_project(config, *overrides or []).report()
+
+
+@commands.command()
+def export(
+    config: ConfigFile,
+    table: Annotated[str, typer.Argument(help="A table's name, or od for an origin-destination matrix.")],
+    out: Annotated[Path, typer.Option(help=_FILE)],
+    overrides: Overrides = None,
+    first: Annotated[str | None, typer.Option("--from", help="od: the first local date, as 2024-01-31.")] = None,
+    last: Annotated[str | None, typer.Option("--to", help="od: the last local date.")] = None,
+    days: Annotated[str | None, typer.Option(help="od: such as mon-fri or sat,sun.")] = None,
+    hours: Annotated[str | None, typer.Option(help="od: such as 7-9, which is 07:00 to 09:59.")] = None,
+) -> None:
+    """Write a table for other tools."""
+    open_project(config, *overrides or []).export(table, out, first=first, last=last, days=days, hours=hours)
+
+
+@commands.command()
+def predict(
+    config: ConfigFile,
+    source: Annotated[str, typer.Argument(metavar="INPUT", help="Visits, raw fixes or trips.")],
+    overrides: Overrides = None,
+    top: Top = 5,
+    out: Annotated[Path | None, typer.Option(help=f"{_FILE} Else CSV is printed.")] = None,
+    model: ModelUri = None,
+) -> None:
+    """Rank next places or destinations with a registered model."""
+    import pyarrow as pa
+
+    from ..export.files import check_format, to_csv, write_rows
+    from ..export.layers import Geometries
+
+    if out:
+        check_format(out)
+        if out.resolve() == Path(source).resolve():
+            raise MobilityError(f"{out} is the input. Choose another --out.")
+    project = open_project(config, *overrides or [])
+    predictions = project.predict(source, top, model)
+    if out:
+        rows = pa.Table.from_pandas(predictions, preserve_index=False).replace_schema_metadata()
+        is_map = out.suffix.lower() in (".geojson", ".gpkg")
+        write_rows([Geometries(project.tables).add(rows) if is_map else rows], out, project.config.timezone)
+    else:
+        sys.stdout.buffer.write(to_csv(predictions).encode())
+
+
+@commands.command()
+def score(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    model: ModelUri = None,
+    top: Top = 5,
+    hour: Annotated[list[str] | None, typer.Option(help="For trips: a local time; may be repeated.")] = None,
+) -> None:
+    """Write everyone's next places, or the trips expected in given hours, to Delta."""
+    open_project(config, *overrides or []).score(model, top, hour or [])
+
+
+@commands.command()
+def promote(
+    config: ConfigFile,
+    version: int,
+    overrides: Overrides = None,
+    pin: Annotated[bool, typer.Option("--pin", help="Keep it against later runs.")] = False,
+) -> None:
+    """Make a registered version the champion, newer or older."""
+    open_project(config, *overrides or []).promote(version, pin)
+
+
+@commands.command()
+def forget(
+    config: ConfigFile, user: Annotated[str, typer.Option(help="Their id.")], overrides: Overrides = None
+) -> None:
+    """Remove a person from the workspace, and keep them out of later runs."""
+    open_project(config, *overrides or []).forget(user)
+
+
+@commands.command()
+def jars(s3: Annotated[bool, typer.Option("--s3", help="Add Hadoop's S3 connector.")] = False) -> None:
+    """Fetch the Sedona and Delta jars, and print their paths for --jars."""
+    from ..engines.spark.java import JARS, S3_JARS, jars
+
+    print(",".join(map(str, jars(JARS | S3_JARS if s3 else JARS))))
+
+
+def app(*command: str) -> None:
+    """The entry point. The scripts in jobs/ and ray_train/ name their command."""
+    try:
+        commands([*command, *sys.argv[1:]], prog_name="mobility")
+    except MobilityError as error:
+        sys.exit(f"Error: {error}")

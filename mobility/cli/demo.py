@@ -1,0 +1,82 @@
+"""Writes the synthetic city's files and configs, and runs them."""
+
+import re
+from pathlib import Path
+
+from .. import open as open_project
+from ..core.progress import say, step
+from ..sources.synthetic.city import TIMEZONE, City
+from ..sources.synthetic.people import simulate_people
+from ..sources.synthetic.trips import simulate_trips
+
+_NEXT_LOCATION = f"""\
+# Synthetic data: generated people in a generated city.
+name: synthetic-people
+task: next-location
+timezone: {TIMEZONE}
+workspace: people
+input:
+  fixes: data/synthetic_fixes.parquet
+  roads: data/synthetic_roads.geojson
+  synthetic: true
+"""
+_DESTINATION = f"""\
+# Synthetic data: generated taxi trips in a generated city.
+name: synthetic-trips
+task: destination
+timezone: {TIMEZONE}
+workspace: trips
+input:
+  trips: data/synthetic_trips.parquet
+  pois: data/synthetic_pois.csv
+  synthetic: true
+model:
+  name: flow
+  functions: 6  # as many as the city has kinds of zone
+  draws: 15000  # a small city needs fewer
+"""
+
+
+def write_people(folder: Path, count: int = 60, days: int = 28) -> Path:
+    """Write fixes, roads, POIs and the true stays under `folder`, and return the config's path."""
+    city, data = City(), folder / "data"
+    people = simulate_people(city, count, days)
+    data.mkdir(parents=True, exist_ok=True)
+    city.write_roads(data / "synthetic_roads.geojson")
+    city.pois().to_csv(data / "synthetic_pois.csv", index=False)
+    people.fixes.to_parquet(data / "synthetic_fixes.parquet")
+    people.true_stays.to_parquet(data / "synthetic_true_stays.parquet")
+    (folder / "people.yaml").write_text(_NEXT_LOCATION)
+    return folder / "people.yaml"
+
+
+def write_trips(folder: Path, days: int = 35) -> Path:
+    """Write taxi trips, a few origins to ask about and POIs under `folder`; return the config's path."""
+    trips, data = simulate_trips(days), folder / "data"
+    data.mkdir(parents=True, exist_ok=True)
+    City().pois().to_csv(data / "synthetic_pois.csv", index=False)
+    trips.to_parquet(data / "synthetic_trips.parquet")
+    origins = trips.loc[trips["origin_lat"] != 0, ["started_at", "origin_lon", "origin_lat"]]
+    origins.tail(5).to_csv(data / "synthetic_origins.csv", index=False)
+    (folder / "trips.yaml").write_text(_DESTINATION)
+    return folder / "trips.yaml"
+
+
+def run_demo(folder: Path, overrides: list[str]) -> None:
+    people, trips = folder / "people.yaml", folder / "trips.yaml"
+    if not people.exists():
+        with step("Generating a synthetic city"):
+            write_people(folder)
+    if not trips.exists():
+        write_trips(folder)
+    open_project(people, *overrides).run()
+    say("")
+    # The tasks have different models, and each needs its own workspace.
+    shared = [override for override in overrides if not re.match(r"(model|workspace|name)\b", override)]
+    taxis = open_project(trips, *shared)
+    taxis.run()
+    say("\nWhat the regions are for:")
+    for label in taxis.table("functions").query("model == 'nmf'")["label"].unique():
+        say(f"  {label}")
+    say(f"\nTry: mobility predict {people} {folder / 'data' / 'synthetic_fixes.parquet'} --top 3")
+    say(f"     mobility predict {trips} {folder / 'data' / 'synthetic_origins.csv'} --top 3")

@@ -1,0 +1,83 @@
+"""Local paths and object-store URIs alike. s3a:// is another spelling of s3://."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pyarrow import fs
+
+from ..errors import MobilityError
+from .telemetry import set_defaults, without_credentials
+
+
+def is_remote(location: object) -> bool:
+    return "://" in str(location) and not str(location).startswith("file://")
+
+
+def ready(location: str | Path) -> str:
+    """The location as Arrow and deltalake spell it, with the environment that they need for it."""
+    text = str(location).replace("s3a://", "s3://", 1)
+    if text.startswith("s3://"):
+        if "AWS_ACCESS_KEY_ID" in os.environ:  # so there is no need to ask a cloud's metadata address
+            set_defaults({"AWS_EC2_METADATA_DISABLED": "true"})
+        if endpoint := os.environ.get("AWS_ENDPOINT_URL"):
+            region = os.environ.get("AWS_DEFAULT_REGION", "us-east-1")
+            set_defaults({"AWS_REGION": region, "AWS_ALLOW_HTTP": str(endpoint.startswith("http:")).lower()})
+    return text
+
+
+def file_system(given: str | Path) -> tuple[fs.FileSystem, str]:
+    location = ready(given)
+    if "://" not in location:
+        return fs.LocalFileSystem(), str(Path(location).absolute())
+    if location.startswith("s3://") and (endpoint := os.environ.get("AWS_ENDPOINT_URL")):
+        # Stated outright: Arrow does not always read the variable, and would then call Amazon.
+        system = fs.S3FileSystem(endpoint_override=endpoint, region=os.environ["AWS_REGION"])
+        return system, location.removeprefix("s3://").rstrip("/")
+    return fs.FileSystem.from_uri(location)
+
+
+@contextmanager
+def reaching(location: str | Path) -> Iterator[tuple[fs.FileSystem, str]]:
+    """Yield the file system and the path within it; a failure there names the location."""
+    try:
+        yield file_system(location)
+    except (OSError, ValueError) as error:
+        raise MobilityError(without_credentials(f"{location} cannot be used: {error}")) from error
+
+
+def exists(location: str | Path) -> bool:
+    with reaching(location) as (system, path):
+        return system.get_file_info(path).type != fs.FileType.NotFound
+
+
+def listing(location: str | Path, recursive: bool = False) -> list[fs.FileInfo]:
+    with reaching(location) as (system, path):
+        return system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive))
+
+
+def read_bytes(location: str | Path) -> bytes:
+    with reaching(location) as (system, path), system.open_input_stream(path) as stream:
+        return stream.read()
+
+
+def copy(source: str | Path, destination: str | Path) -> None:
+    """A file, or all that is in a folder."""
+    with reaching(source) as (origin, from_path), reaching(destination) as (target, to_path):
+        is_file = origin.get_file_info(from_path).is_file
+        for name in [""] if is_file else [f.path[len(from_path) :] for f in listing(source, True) if f.is_file]:
+            if not is_remote(destination):
+                Path(to_path + name).parent.mkdir(parents=True, exist_ok=True)
+            with (
+                origin.open_input_stream(from_path + name, None) as rows,
+                target.open_output_stream(to_path + name, None) as file,
+            ):
+                shutil.copyfileobj(rows, file)
+
+
+def remove(location: str | Path) -> None:
+    """A file or a folder, if it is there."""
+    with reaching(location) as (system, path), suppress(FileNotFoundError):
+        (system.delete_file if system.get_file_info(path).is_file else system.delete_dir)(path)

@@ -1,0 +1,92 @@
+"""Where a project's files are stored."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic_core import to_jsonable_python
+
+from ..errors import MobilityError
+from . import storage
+
+_FULL_BYTES = 1 << 20
+
+
+def machine_cache() -> Path:
+    """Java and the jars, shared by all projects on this machine."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mobility"
+    return Path(os.environ.get("MOBILITY_CACHE") or default)
+
+
+def fingerprint(*parts: object) -> str:
+    """A short digest of settings and other plain values, equal in every process."""
+    text = json.dumps(to_jsonable_python(parts), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft that takes the place of `path` once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{os.getpid()}-{path.name}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+class Workspace:
+    """A folder, or a prefix in an object store. Then `root` is a local folder for what has to be local."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location.rstrip("/")
+        self.is_remote = storage.is_remote(location)
+        mirror = machine_cache() / "workspaces" / fingerprint(storage.ready(self.location))
+        self.root = root = mirror if self.is_remote else Path(location)
+        self.tables = f"{self.location}/tables" if self.is_remote else root / "tables"
+        self.checkpoints = f"{self.location}/checkpoints"
+        self.cache = root / "cache"
+        self.metrics = root / "metrics.json"
+        self.report = root / "report.html"
+        self.studies = root / "studies"
+        self.log = root / "run.log"
+        self._lock = FileLock(root / ".lock", timeout=0)
+
+    def save(self, path: Path, text: str) -> None:
+        """Write a file below `root`, and to the object store if the workspace is there."""
+        write_text(path, text)
+        if self.is_remote:
+            storage.copy(path, f"{self.location}/{path.relative_to(self.root)}")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        # Traces are personal data, so a new workspace is closed to the machine's other users.
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise MobilityError(
+                f"Another run is using {self.root}. Wait for it, or choose another workspace."
+            ) from None
+        try:
+            yield
+        except Exception as error:
+            # Each engine reports a full disk in its own way.
+            if shutil.disk_usage(self.root).free < _FULL_BYTES and not isinstance(error, MobilityError):
+                raise MobilityError(
+                    f"The disk that holds {self.root} is full. Free some space and run the same command again."
+                ) from error
+            raise
+        finally:
+            self._lock.release()

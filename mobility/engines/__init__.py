@@ -1,0 +1,1 @@
+"""The only code that starts or connects to Spark, Ray and MLflow."""

@@ -1,0 +1,159 @@
+"""Runs a task's training on Ray Train, and returns the folder that its workers filled."""
+
+import json
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ...core import storage
+from ...core.workspace import Workspace
+from ...errors import MobilityError
+from ...learning.job import Epoch, Job, Result, Worker
+from ...tasks import training_of
+from .connection import connected, in_this_process, settle_worker
+from .settings import RaySettings
+
+_RESULT = "result.json"
+
+
+@dataclass(frozen=True)
+class _Assignment:
+    task: str
+    job: Job
+    plan: Any
+    epochs: Any  # a queue to the driver
+    home: Path | None
+    meeting_file: Path | None
+    threads: int
+    checkpoint_every_s: float
+
+
+def train(
+    task: str,
+    job: Job,
+    plan: Any,
+    settings: RaySettings,
+    workspace: Workspace,
+    name: str,
+    on_epoch: Callable[[Epoch], None],
+) -> tuple[Result, Path]:
+    """A run that was cut short under the same `name` carries on from its last checkpoint."""
+    out = workspace.cache / "trained"
+    storage.remove(out)
+    if settings.workers == 0:
+        with in_this_process(settings):
+            return training_of(task).train(job, plan, Worker(on_epoch=on_epoch), out), out
+
+    with (
+        connected(settings, workspace) as home,
+        _relayed(on_epoch) as epochs,
+        TemporaryDirectory() as scratch,
+    ):
+        import ray
+        from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
+        from ray.train.backend import BackendConfig
+        from ray.train.torch import TorchConfig
+        from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+        from .lean import PrivateTrainer
+
+        resources = ray.cluster_resources()
+        use_gpu = resources.get("GPU", 0) >= settings.workers if settings.use_gpu is None else settings.use_gpu
+        largest_node = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
+        cpus = settings.cpus_per_worker or max(1, int(min(largest_node, resources.get("CPU", 0) / settings.workers)))
+        if home and use_gpu and resources.get("GPU", 0) < settings.workers:
+            raise MobilityError(f"ray.use_gpu needs {settings.workers} GPUs, and this machine has fewer.")
+        # torch's usual meeting point listens on every interface, so local workers meet through a file.
+        own_group = home is not None or settings.workers == 1
+        meeting_file = Path(scratch) if own_group and settings.workers > 1 else None
+        every_s = settings.checkpoint_every.total_seconds()
+        assignment = _Assignment(task, job, plan, epochs, home, meeting_file, settings.threads(cpus), every_s)
+        system, path = storage.file_system(workspace.checkpoints)
+        trainer = (PrivateTrainer if home else DataParallelTrainer)(
+            _work,
+            # By reference, so that Ray's controller need not import torch to pass it on.
+            train_loop_config={"assignment": ray.put(assignment)},
+            backend_config=BackendConfig() if own_group else TorchConfig(),
+            scaling_config=ScalingConfig(
+                num_workers=settings.workers, use_gpu=use_gpu, resources_per_worker={"CPU": cpus}
+            ),
+            run_config=RunConfig(
+                name=name,
+                storage_filesystem=system,
+                storage_path=path,
+                checkpoint_config=CheckpointConfig(num_to_keep=1),
+                failure_config=FailureConfig(max_failures=settings.max_failures),
+            ),
+        )
+        checkpoint = trainer.fit().checkpoint
+    assert checkpoint is not None
+    checkpoint.to_directory(out)
+    outcome = json.loads((out / _RESULT).read_text())
+    if isinstance(outcome, str):
+        storage.remove(workspace.checkpoints)
+        raise MobilityError(outcome)
+    return Result(**outcome), out
+
+
+@contextmanager
+def _relayed(on_epoch: Callable[[Epoch], None]) -> Iterator[Any]:
+    """A queue that workers put epochs on, and that a thread here hands to `on_epoch`."""
+    from ray.util.queue import Queue
+
+    queue = Queue(actor_options={"num_cpus": 0})
+
+    def relay() -> None:
+        while (epoch := queue.get()) is not None:
+            on_epoch(epoch)
+
+    thread = threading.Thread(target=relay, daemon=True)
+    thread.start()
+    try:
+        yield queue
+    finally:
+        queue.put(None)
+        thread.join()
+
+
+def _work(config: dict[str, Any]) -> None:
+    import ray.train
+    import torch.distributed as dist
+    from ray.train import Checkpoint
+    from ray.train.torch import get_device
+
+    assignment: _Assignment = ray.get(config["assignment"])
+    context = ray.train.get_context()
+    settle_worker(assignment.home, assignment.threads)
+    rank, count, device = context.get_world_rank(), context.get_world_size(), get_device()
+    if assignment.meeting_file:
+        from ray.train.collective import broadcast_from_rank_zero
+
+        # A new file for each attempt: one left by workers that died would mislead these.
+        meeting = assignment.meeting_file / broadcast_from_rank_zero(str(os.getpid()))
+        dist.init_process_group(
+            "nccl" if device.type == "cuda" else "gloo", meeting.as_uri(), world_size=count, rank=rank
+        )
+
+    def keep(folder: Path) -> None:
+        ray.train.report({}, Checkpoint.from_directory(folder))
+
+    with ExitStack() as cleanup:
+        last = ray.train.get_checkpoint()
+        resume_from = Path(cleanup.enter_context(last.as_directory())) if last else None
+        if resume_from and (resume_from / _RESULT).exists():
+            return
+        worker = Worker(rank, count, device, assignment.epochs.put, keep, assignment.checkpoint_every_s, resume_from)
+        out = Path(cleanup.enter_context(TemporaryDirectory()))
+        outcome: object
+        try:
+            outcome = asdict(training_of(assignment.task).train(assignment.job, assignment.plan, worker, out))
+        except MobilityError as error:
+            outcome = str(error)  # trying again would not help
+        if rank == 0:
+            (out / _RESULT).write_text(json.dumps(outcome))
+        keep(out)

@@ -1,0 +1,177 @@
+"""The Python API, and the order of stages. Each stage imports its own engine only when it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..config import Config, model_settings
+from ..core import storage
+from ..core.progress import say
+from ..core.tables import Tables
+from ..core.telemetry import without_credentials
+from ..core.workspace import Workspace
+from ..errors import MobilityError
+from ..report.summary import show_metrics
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from mlflow.pyfunc import PyFuncModel
+
+    from ..engines.mlflow.registry import Registry
+
+
+class Project:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.workspace = Workspace(config.workspace)
+        self.tables = Tables(self.workspace.tables)
+
+    def run(self) -> dict[str, Any] | None:
+        """Prepare, train, register and report, skipping what is up to date. Returns the metrics."""
+        with self.workspace.locked():
+            # A missing file or a server that is down should not cost an hour of preparing.
+            if self.config.model:
+                self.config.model.depends_on()
+                if self.config.mlflow.uri:
+                    self._registry.experiment_id()
+            self.prepare()
+            metrics = self._train()
+            self.report()
+        self._show(metrics)
+        return metrics
+
+    def prepare(self) -> None:
+        from ..prepare.pipeline import prepare
+
+        with self.workspace.locked():
+            prepare(self.config, self.workspace)
+
+    def train(self) -> dict[str, Any] | None:
+        """Train on the tables as they are, register the model, and return the metrics."""
+        with self.workspace.locked():
+            metrics = self._train()
+        self._show(metrics)
+        return metrics
+
+    def study(self, prepare: bool = False) -> pd.DataFrame:
+        """Train the study's variants, by default on the tables as they are. Returns a row of results for each."""
+        from ..study.variants import Designer
+
+        def trips() -> tuple[int, int]:
+            counts = "SELECT count(CASE WHEN split = 'train' THEN 1 END) AS training, count(*) AS total FROM trips"
+            return tuple(self.tables.query(counts).to_pylist()[0].values())
+
+        config = self.config
+        build = partial(model_settings, config.task, where="The study")
+        designer = Designer(config.study, config.task, config.trained_model(), build, trips)
+        with self.workspace.locked():
+            if prepare:
+                designer.check()
+                self.prepare()
+            from ..study.runner import run_study
+            from .training import job_of, run_tags
+
+            job, tags = job_of(config, self.workspace), run_tags(config)
+            return run_study(
+                config.study, designer.variants(), config.task, job, config.ray, self.workspace, self._registry, tags
+            )
+
+    def report(self) -> Path:
+        """Write report.html from the tables, the last training and the studies, and log it to MLflow."""
+        from .reporting import report
+
+        with self.workspace.locked():
+            report(self.config, self.workspace, lambda: self._registry)
+        return self.workspace.report
+
+    def table(self, name: str) -> pd.DataFrame:
+        """A whole table in memory, sorted by its leading columns."""
+        return self.tables.sorted(name).to_pandas()
+
+    def export(self, table: str, out: str | PathLike[str], **selection: Any) -> None:
+        """Write a table, or "od" with any of `first`, `last`, `days` and `hours`, as the file's suffix says."""
+        from ..export.files import write_rows
+        from ..export.layers import Geometries, table_batches
+        from ..export.matrix import od_matrix
+
+        if table != "od" and any(selection.values()):
+            raise MobilityError("Dates, days and hours choose the trips of `od`, and apply to no other table.")
+        timezone = self.config.timezone
+        batches = (
+            [od_matrix(self.tables, timezone, **selection)] if table == "od" else table_batches(self.tables, table)
+        )
+        write_rows(map(Geometries(self.tables).add, batches), Path(out), timezone)
+
+    def model(self, uri: str | None = None) -> PyFuncModel:
+        """The champion, or the model at an MLflow URI."""
+        if self.config.mlflow.uri is None and not storage.exists(self.workspace.location):
+            raise MobilityError(f"{self.workspace.location} has no model yet. Run `mobility run` first.")
+        return self._registry.load(uri)
+
+    def predict(self, source: str | PathLike[str], top: int = 5, model: str | None = None) -> pd.DataFrame:
+        """Predictions for the visits, raw fixes or trips in a file, folder or glob."""
+        from .predicting import read_queries
+
+        queries = read_queries(str(source), self.config)
+        return self.model(model).predict(queries, params={"top": top})
+
+    def score(self, model: str | None = None, top: int = 5, hours: Sequence[str] = ()) -> str:
+        """On Spark, write everyone's next places, or the trips expected in `hours`. Returns the table's name."""
+        from ..prepare.pipeline import running
+        from .scoring import score
+
+        with self.workspace.locked(), running(self.config, self.workspace) as run:
+            return score(run, self._registry, model, top, hours)
+
+    def promote(self, version: int | str, pin: bool = False) -> None:
+        """Make any version the champion. Later runs leave a pinned one alone, until the next `promote`."""
+        self._registry.set_champion(str(version), pin)
+        say(f"Version {version} of {self._registry.model} is the champion{', and pinned' * pin}.")
+
+    def forget(self, user_id: str) -> list[str]:
+        """Remove a person for good, and keep them out of later runs. Returns the versions that hold their data."""
+        from .forgetting import forget_in_files, forget_in_mlflow
+
+        if self.config.task != "next-location":
+            raise MobilityError("Trips carry no user, so there is no one to forget.")
+        with self.workspace.locked():
+            rows = forget_in_files(user_id.strip(), self.workspace)
+            say(f"Removed {rows:,} rows." if rows else "No table had this user; check the id's spelling.")
+            versions = list(forget_in_mlflow(user_id.strip(), self._registry))
+            say(
+                f"These versions of {self._registry.model} still hold their data: {', '.join(versions)}. "
+                "Train again, promote the new version, and delete these and their runs in MLflow."
+                if versions
+                else "No model version holds their data."
+            )
+            say("Later runs leave them out. Your input files are unchanged.")
+            self.prepare()
+        return versions
+
+    @cached_property
+    def _registry(self) -> Registry:
+        from ..engines.mlflow.registry import Registry
+
+        return Registry(self.config.name, self.config.mlflow, self.workspace)
+
+    def _train(self) -> dict[str, Any] | None:
+        if self.config.model is None:
+            say("Training: skipped, since the model is none")
+            return None
+        from .training import train_and_register
+
+        return train_and_register(self.config, self.workspace, self._registry)
+
+    def _show(self, metrics: dict[str, Any] | None) -> None:
+        if metrics is None:
+            return
+        show_metrics(metrics)
+        if (registry := self._registry).champion():
+            say(f"\nTo load the champion:\n  mlflow.set_tracking_uri({without_credentials(registry.uri)!r})")
+            if registry.registry_uri != registry.uri:
+                say(f"  mlflow.set_registry_uri({without_credentials(registry.registry_uri)!r})")
+            say(f"  model = mlflow.pyfunc.load_model({registry.champion_uri!r})")

@@ -1,0 +1,45 @@
+"""Removes a person from a workspace."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pyarrow.compute as pc
+
+from ..core import storage
+from ..core.tables import Tables
+from ..core.workspace import Workspace
+from ..engines.mlflow.registry import Registry
+from ..sources.forgotten import Forgotten
+
+# Totals that the person is part of, down to their private places. `prepare` makes them again.
+_TOTALS = ("places", "transitions", "place_pois")
+
+
+def forget_in_files(user_id: str, workspace: Workspace) -> int:
+    """Returns how many rows of tables were theirs. Safe to repeat if it is cut short."""
+    Forgotten.of(workspace).remember(user_id, workspace)
+    tables, removed = Tables(workspace.tables), 0
+    for name in tables.names():
+        if "user_id" in tables.schema(name).names:
+            removed += tables.erase(name, pc.field("user_id") == user_id)
+    for name in _TOTALS:
+        storage.remove(tables.path(name))
+    for path in (workspace.cache, workspace.log, workspace.report):
+        storage.remove(path)
+    for location in (workspace.checkpoints, f"{workspace.location}/{workspace.report.name}"):
+        storage.remove(location)
+    return removed
+
+
+def forget_in_mlflow(user_id: str, registry: Registry) -> Iterator[str]:
+    """Delete logged reports that show people, and yield the model versions that hold this one's data."""
+    for run in registry.find_runs("report_shows_people", "true"):
+        registry.delete_artifact(run.info.run_id, "report.html")
+    for version in registry.versions():
+        if version.tags.get("holds_user_data") == "true":
+            with TemporaryDirectory() as scratch:
+                texts = Path(registry.folder_of(str(version.run_id), scratch), "texts.json")
+                if user_id in json.loads(texts.read_text())["user_id"]:
+                    yield str(version.version)

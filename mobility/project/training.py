@@ -1,0 +1,86 @@
+"""The training stage: from prepared tables to a registered model and the tables of its results."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow.dataset
+
+from ..config import Config
+from ..core import storage
+from ..core.progress import say, step
+from ..core.tables import Stamp, Tables
+from ..core.workspace import Workspace, fingerprint
+from ..engines.ray.trainer import train
+from ..errors import MobilityError
+from ..learning.job import Epoch, Job
+from ..prepare.quality import check_enough_kept
+from ..tasks import PREPARED, training_of
+
+if TYPE_CHECKING:
+    from ..engines.mlflow.registry import Registry
+
+
+def job_of(config: Config, workspace: Workspace) -> Job:
+    """What to train, at pinned table versions."""
+    model, names = config.trained_model(), PREPARED[config.task]
+    tables = Tables(workspace.tables).pinned(*names)
+    stamps = [tables.stamp(name) for name in tables.facts(names[0])["written_with"]]
+    if len({stamp and stamp.fingerprint for stamp in stamps}) > 1:
+        raise MobilityError(f"Preparing {tables.root} was cut short. Run `mobility prepare` again.")
+    check_enough_kept(tables, config.input.max_rejected_share)
+    return Job(tables, model, config.timezone, config.seed, workspace.cache)
+
+
+def run_tags(config: Config) -> dict[str, str]:
+    return {"task": config.task, "synthetic": str(config.input.synthetic).lower()}
+
+
+def train_and_register(config: Config, workspace: Workspace, registry: Registry) -> dict[str, Any]:
+    """Returns the metrics, from the last run if nothing has changed since."""
+    job = job_of(config, workspace)
+    digest = fingerprint(job.digest(), max(1, config.ray.workers), config.name, config.mlflow)
+    done = job.tables.stamp("predictions")
+    if done and done.fingerprint == digest and registry.has_run(done.facts["run_id"]):
+        say("Training: up to date")
+    else:
+        done = _train(config, workspace, registry, job, digest)
+    workspace.save(workspace.metrics, json.dumps(done.facts["metrics"], indent=2) + "\n")
+    return done.facts["metrics"]
+
+
+def _train(config: Config, workspace: Workspace, registry: Registry, job: Job, digest: str) -> Stamp:
+    from ..engines.mlflow.champion import challenge
+
+    training, label = training_of(config.task), Path(job.model.name).name
+    tags, version = {**run_tags(config), "model": label}, None
+    resolved = {**config.model_dump(mode="json"), "table_versions": job.tables.versions}
+    with registry.run(label, resolved, tags) as run_id:
+        with step("Fitting what the workers share"):
+            plan = training.plan(job)
+        with step(f"Training {label}") as update:
+
+            def on_epoch(epoch: Epoch) -> None:
+                update(f"epoch {epoch['epoch']:.0f}, loss {epoch['loss']:.3f}, validation score {epoch['score']:.4f}")
+
+            result, out = train(config.task, job, plan, config.ray, workspace, digest, on_epoch)
+        split = job.tables.facts(PREPARED[config.task][0])["split"]
+        metrics = {**result.metrics, "split": split, "synthetic": config.input.synthetic}
+        registry.log_results(run_id, metrics, result.curves)
+        if (out / "model").exists():
+            with step("Registering"):
+                tags["holds_user_data"] = str(result.holds_user_data).lower()
+                version = registry.register(run_id, out / "model", tags)
+                verdict = challenge(registry, version, out / "model", job.tables, shlex.quote(config.file or "CONFIG"))
+            say(verdict)
+    facts = {"run_id": run_id, "version": version, "model": job.model.name, "tables": job.tables.digest()}
+    stamp = Stamp(digest, {**facts, "metrics": metrics, "curves": result.curves})
+    # `predictions` comes last, since its stamp says that training is up to date.
+    for folder in sorted((out / "tables").glob("*"), key=lambda folder: folder.name == "predictions"):
+        job.tables.write(folder.name, pyarrow.dataset.dataset(folder).scanner().to_reader(), stamp)
+    storage.remove(workspace.checkpoints)
+    storage.remove(out)
+    return stamp

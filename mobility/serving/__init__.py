@@ -1,0 +1,1 @@
+"""The stored model, and the path from a request to typed rows. No torch."""

@@ -1,0 +1,62 @@
+"""Destination counts smoothed over nearby origins, times each destination's ratio for the slot."""
+
+import numpy as np
+import torch
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from torch import Tensor
+
+from ....core.splits import TRAIN, VALIDATION
+from ....learning.job import Epoch
+from ..forecaster import Forecaster, Lessons
+from ..regions import Regions, mixtures
+from ..samples import History, Trips
+from ..settings import CountsSettings
+from ..slots import SLOT_NAMES, by_slot
+
+# Validation chooses among these. Priors are in trips.
+_RADII_M = (1, 100, 200, 400)
+_ORIGIN_PRIORS = (3, 10, 30, 100, 300, 1000, 3000)
+_SLOT_PRIORS = (1, 3, 10, 30, 100)
+
+
+class Counts(Forecaster):
+    log_share: Tensor  # [origins, destinations]
+    log_ratio: Tensor  # [slots, destinations]
+
+    def __init__(self, regions: Regions, settings: CountsSettings) -> None:
+        super().__init__(regions, settings)
+        self.register_buffer("log_share", torch.zeros(len(regions), len(regions)))
+        self.register_buffer("log_ratio", torch.zeros(len(SLOT_NAMES[settings.slots]), len(regions)))
+
+    def fit(self, lessons: Lessons) -> list[Epoch]:
+        train, held_out = lessons.flows.totals[TRAIN], lessons.flows.totals[VALIDATION]
+        overall = mixtures(train.pairs.sum(axis=0) + 1).astype(np.float32)
+        apart_m = np.nan_to_num(cdist(self.regions.plane_m, self.regions.plane_m), nan=np.inf)
+        np.fill_diagonal(apart_m, 0)
+
+        def shares_within(radius_m: float) -> list[np.ndarray]:
+            kernel = sparse.csr_array(np.exp(-((apart_m / radius_m) ** 2) / 2) * (apart_m < 3 * radius_m))
+            near = (kernel @ train.pairs).astype(np.float32)
+            return [mixtures(near + prior * overall) for prior in _ORIGIN_PRIORS]
+
+        shares = (share for radius_m in _RADII_M for share in shares_within(radius_m))
+        share = max(shares, key=lambda share: np.vdot(held_out.pairs, np.log(share)))
+
+        sent, received, later_sent, later_received = (
+            by_slot(counts, self.settings.slots).T
+            for period in (train, held_out)
+            for counts in (period.sent, period.received)
+        )
+        # Against what each slot's own origins lead one to expect, so that nothing is counted twice.
+        expected = sent @ share
+        ratio = max(
+            ((received + prior) / (expected + prior) for prior in _SLOT_PRIORS),
+            key=lambda ratio: np.vdot(later_received, np.log(ratio)) - np.vdot(later_sent, np.log(ratio @ share.T)),
+        )
+        self.log_share.copy_(torch.from_numpy(np.log(share)))
+        self.log_ratio.copy_(torch.from_numpy(np.log(ratio)))
+        return []
+
+    def logits(self, trips: Trips, history: History) -> Tensor:
+        return self.log_share[self.tensor(trips.origin)] + self.log_ratio[self.slot_of_hour[self.tensor(trips.hour)]]

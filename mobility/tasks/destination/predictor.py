@@ -1,0 +1,150 @@
+"""A stored destination model, asked with plain origins and times."""
+
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from ...core.clock import HOUR_S, epoch_seconds, hour_of_week, local_seconds
+from ...core.geometry import PlaceScheme
+from ...errors import MobilityError
+from ...serving.stored import Card, load_arrays, load_weights
+from ...sources.frames import typed_frame
+from ...sources.layouts import MOMENTS, TRIP_QUERIES
+from ...sources.values import to_numpy
+from .forecaster import build
+from .rates import median_wait_s
+from .regions import Regions
+from .samples import History, Trips
+from .settings import MODELS
+
+_END = {"lon": "double", "lat": "double", "zone": "string", "name": "string"}
+
+
+class Predictor:
+    INPUT: ClassVar = {
+        "started_at": "string",
+        **{f"origin_{name}": kind for name, kind in _END.items()},
+        # A row that also says how its trip ended is history for the later rows, in models that read it.
+        "finished_at": "string",
+        **{f"destination_{name}": kind for name, kind in _END.items()},
+    }
+    OUTPUT: ClassVar = {
+        "row": "long",
+        "rank": "long",
+        "region_id": "string",
+        "lon": "double",
+        "lat": "double",
+        "probability": "double",
+        "name": "string",
+        "origin_region_id": "string",
+        "trips_per_hour": "double",
+        "next_trip_s": "double",
+    }
+
+    def __init__(self, folder: Path) -> None:
+        self.card = Card.load(folder)
+        self.scheme = PlaceScheme.load(folder, self.card.places)
+        arrays = load_arrays(folder)
+        self.rates, self.inside_share = arrays.pop("rates"), arrays.pop("inside_share")
+        self.regions = Regions(**arrays)
+        self.model = build(MODELS[self.card.model["name"]](**self.card.model), self.regions)
+        load_weights(folder, self.model)
+
+    def predict(self, rows: pd.DataFrame, top: int = 5) -> pd.DataFrame:
+        """The `top` destinations of each row, given that its trip ends in a region."""
+        if top < 1:
+            raise MobilityError(f"top must be at least 1, not {top}.")
+        if not len(rows):
+            return pd.DataFrame(columns=list(self.OUTPUT))
+        regions, top = self.regions, min(top, len(self.regions))
+        placed = self._placed(typed_frame(rows, TRIP_QUERIES, self.card.timezone))
+        trips = Trips.of(placed, regions, self.card.timezone)
+        history = History(trips[np.asarray(placed["destination_id"].is_valid())], len(regions))
+        best, probability = np.empty((len(trips), top), int), np.empty((len(trips), top))
+        for asked, row, log_probabilities in self.model.forecasts(trips, history):
+            values, indices = torch.from_numpy(log_probabilities).topk(top)
+            best[asked], probability[asked] = indices.numpy()[row], values.exp().numpy()[row]
+
+        # A rate belongs to a region, so the nearest one's is not passed off as another place's.
+        own, rate, wait_s = trips[trips.from_region], np.full(len(trips), np.nan), np.full(len(trips), np.nan)
+        rate[trips.from_region] = self.rates[own.origin, own.hour]
+        into_hour_s = local_seconds(own.started_s, self.card.timezone) % HOUR_S
+        wait_s[trips.from_region] = median_wait_s(self.rates, own.origin, own.hour, into_hour_s)
+        row, region = np.repeat(np.arange(len(trips)), top), best.ravel()
+        columns = (
+            *(row, np.tile(np.arange(1, top + 1), len(trips))),
+            *(
+                regions.ids[region],
+                regions.lon[region],
+                regions.lat[region],
+                probability.ravel(),
+                regions.names[region],
+            ),
+            *(np.array([*regions.ids, None], object)[trips.origin[row]], rate[row], wait_s[row]),
+        )
+        return pd.DataFrame(dict(zip(self.OUTPUT, columns, strict=True)))
+
+    def expected_trips(self, hours: object, min_trips: float | None = None) -> pd.DataFrame:
+        """Trips per origin and destination in each given time's clock hour, where at least `min_trips`.
+
+        By default that is 0.01, or the hour's mean over all pairs if less: a thin sample has no pair so busy.
+        """
+        given = pd.DataFrame({"started_at": hours if pd.api.types.is_list_like(hours) else [hours]})
+        if not len(given):
+            raise MobilityError("Give at least one time, such as 2024-01-31 08:00.")
+        moments_s = epoch_seconds(typed_frame(given, MOMENTS, self.card.timezone)["started_at"])
+        size, parts = len(self.regions), []
+        for start_s in np.unique(moments_s - local_seconds(moments_s, self.card.timezone) % HOUR_S):
+            starts_s = np.full(size, start_s)
+            hour = hour_of_week(local_seconds(starts_s, self.card.timezone))
+            trips = Trips(np.arange(size), np.ones(size, bool), np.full(size, size), hour, starts_s, starts_s)
+            sent = self.rates[:, hour[0]] * self.inside_share
+            least = min(0.01, sent.mean() / size) if min_trips is None else min_trips
+            for origin, row, log_probabilities in self.model.forecasts(trips, History(trips[:0], size)):
+                expected = np.exp(log_probabilities[row]) * sent[origin, None]
+                at, to = np.nonzero(expected >= least)
+                ids = {"origin_id": self.regions.ids[origin[at]], "destination_id": self.regions.ids[to]}
+                parts.append(
+                    pd.DataFrame({"hour": pd.Timestamp(start_s, unit="s", tz="UTC"), **ids, "trips": expected[at, to]})
+                )
+        return pd.concat(parts, ignore_index=True)
+
+    def example(self) -> pd.DataFrame:
+        origin = (
+            {"origin_zone": "synthetic"} if self.scheme.method == "given" else {"origin_lon": -30.0, "origin_lat": 38.0}
+        )
+        return pd.DataFrame([{"started_at": "2024-01-08T08:00:00Z", **origin}])
+
+    def score_validation(self, rows: pa.Table) -> tuple[float, float]:
+        trips = Trips.of(rows, self.regions, self.card.timezone)
+        targets = trips[trips.between_regions(len(self.regions))]
+        return float(self.model.true_log_probabilities(targets, History(trips, len(self.regions))).sum()), len(targets)
+
+    def _placed(self, trips: pa.Table) -> pa.Table:
+        """Add the place ids that `prepare` would, and a position for origins known only by their zone."""
+        columns = {name: trips[name] for name in ("started_at", "finished_at")}
+        for end in ("destination", "origin"):
+            lon, lat = (to_numpy(trips[f"{end}_{axis}"]).copy() for axis in ("lon", "lat"))
+            located = ~np.isnan(lon + lat)
+            ids = np.array(pc.coalesce(trips[f"{end}_zone"], trips[f"{end}_name"]).to_pylist(), object)
+            if self.scheme.method == "given":
+                id_of_name = dict(zip(self.regions.names, self.regions.ids, strict=True)) | {None: None}
+                by_name = np.asarray(trips[f"{end}_zone"].is_null())
+                ids[by_name] = [id_of_name.get(name, name) for name in ids[by_name]]
+            else:
+                ids[located] = self.scheme.assign(lon[located], lat[located])
+            columns[f"{end}_id"] = pa.array(ids, pa.string())
+        if self.scheme.method != "given" and not located.all():
+            repeat, zones = pd.factorize(ids[~located])
+            if self.scheme.areas is None and len(unknown := np.setdiff1d(zones, self.regions.ids)):
+                raise MobilityError(
+                    f"This model's regions are cells, and it has no zone {unknown[0]!r}. "
+                    "Give origin_lon and origin_lat."
+                )
+            lon[~located], lat[~located] = np.array(self.scheme.centres(zones))[:, repeat]
+        return pa.table({**columns, "origin_lon": lon, "origin_lat": lat})

@@ -1,0 +1,149 @@
+"""Trains a destination model on one worker's origins, and scores it beside `counts`."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import torch
+
+from ...core.splits import TEST, TRAIN, VALIDATION
+from ...core.tables import Tables
+from ...errors import MobilityError
+from ...learning.job import Job, Result, Worker
+from ...serving.stored import rows_file, save_arrays, save_card, save_rows, save_weights
+from .evaluate import Tally, errors_m, evaluate, prediction_rows
+from .flows import Flows
+from .forecaster import Forecaster, Lessons, build
+from .functions import Functions, find_functions
+from .rates import RateTally, fit_rates, slot_average
+from .regions import Regions
+from .samples import History, Trips, own_parts
+from .settings import CountsSettings
+from .vectors import region_vectors
+
+OUR_FUNCTIONS = "nmf"
+
+
+def plan(job: Job) -> Regions:
+    facts = job.tables.facts("flows")
+    for table, earlier in (("flows", "trips"), ("region_pois", "regions")):
+        stamp = job.tables.stamp(earlier)
+        if not stamp or job.tables.facts(table)["follows"] != stamp.fingerprint:
+            raise MobilityError(f"Preparing {job.tables.root} was cut short. Run `mobility prepare` again.")
+    if facts["validation_from"] is None:
+        raise _too_little(VALIDATION, facts["split"])
+    return Regions.read(job.tables)
+
+
+def train(job: Job, plan: Regions, worker: Worker, out: Path) -> Result:
+    started = time.perf_counter()
+    torch.manual_seed(job.seed)
+    lessons = Lessons(job, worker, plan, Flows.read(job, plan, worker))
+    totals = lessons.flows.totals
+    for period in (TRAIN, VALIDATION):
+        if not totals[period].sent.any():
+            raise _too_little(period, job.tables.facts("flows")["split"])
+    model = build(job.model, plan)
+    curves = model.learn(lessons)
+    rates = {"low-rank": fit_rates(totals[TRAIN], totals[VALIDATION], job.seed)}
+    training_s = time.perf_counter() - started
+
+    models = {job.model.name: model}
+    if "counts" not in models:
+        models["counts"] = build(CountsSettings(name="counts"), plan)
+        models["counts"].learn(lessons)
+    for slots in ("paper", "hour-of-week"):
+        rates[f"{slots} average"] = slot_average(totals[TRAIN], totals[VALIDATION], slots)
+    metrics = {**_score(models, rates, lessons, out), "training_s": training_s}
+    if worker.rank == 0:
+        metrics |= _describe_regions(model, lessons, out)
+    if worker.rank == 0 and model.served:
+        departures, sent = totals[TRAIN].departures.sum(axis=1), totals[TRAIN].sent.sum(axis=1)
+        inside_share = (sent + sent.sum() / departures.sum()) / (departures + 1)
+        save_card(out / "model", "destination", job, "flows")
+        save_arrays(
+            out / "model",
+            {**asdict(plan), "rates": rates["low-rank"].astype(np.float32), "inside_share": inside_share},
+        )
+        save_weights(out / "model", model)
+    return Result(metrics, curves, holds_user_data=False)
+
+
+def validation_rows(tables: Tables) -> Iterator[pa.Table]:
+    return own_parts(tables, Worker(), f"split = '{VALIDATION}'")
+
+
+def _too_little(period: str, split: str) -> MobilityError:
+    return MobilityError(
+        f"The {period} period has no trip between two regions (split {split}). "
+        "Give more trips, move the split, or make the regions larger."
+    )
+
+
+def _score(models: dict[str, Forecaster], rates: dict[str, np.ndarray], lessons: Lessons, out: Path) -> dict[str, Any]:
+    """Score every held-out trip of this worker, and write the test trips' `predictions`."""
+    job, worker, regions = lessons.job, lessons.worker, lessons.regions
+    tallies = {period: {name: Tally() for name in models} for period in (VALIDATION, TEST)}
+    waits = {name: RateTally(rate) for name, rate in rates.items()}
+    reads_history = any(model.reads_history for model in models.values())
+    where = f"(split != '{TRAIN}' OR {lessons.recent})" if reads_history else f"split != '{TRAIN}'"
+    with ExitStack() as files:
+        writer = None
+        for part in own_parts(job.tables, worker, where):
+            every = Trips.of(part, regions, job.timezone)
+            history = History(every if reads_history else every[:0], len(regions))
+            for period, tally_of in tallies.items():
+                chosen = np.asarray(pc.equal(part["split"], period))
+                rows, trips = part.filter(chosen), every[chosen]
+                between = trips.between_regions(len(regions))
+                for name, model in models.items():
+                    outcomes = evaluate(model, trips, history)
+                    error_m = errors_m(outcomes, trips, rows, regions)
+                    tally_of[name].add(outcomes, error_m, between)
+                    if period == TEST:
+                        table = prediction_rows(name, outcomes, error_m, between, rows, regions)
+                        writer = writer or files.enter_context(
+                            pq.ParquetWriter(rows_file(out, "predictions", worker), table.schema)
+                        )
+                        writer.write_table(table)
+            for tally in waits.values():
+                tally.add(every[np.asarray(pc.equal(part["split"], TEST))], job.timezone)
+
+    scored = {period: {name: tally.metrics(worker) for name, tally in of.items()} for period, of in tallies.items()}
+    between_count, count = worker.total(tallies[TEST]["counts"].counts)
+    test = lessons.flows.totals[TEST]
+    return {
+        "test_samples": int(between_count),
+        "models": scored[TEST] if between_count else {},
+        "validation": scored[VALIDATION],
+        "test_trips": int(count),
+        "shares": {"outside_regions": float(1 - between_count / count) if count else 0.0},
+        "departures": {name: tally.metrics(test, worker) for name, tally in waits.items() if test.departures.any()},
+    }
+
+
+def _describe_regions(model: Forecaster, lessons: Lessons, out: Path) -> dict[str, Any]:
+    """Write the tables of regional functions and region vectors, and give the functions' coherence."""
+    settings, regions, train = model.settings, lessons.regions, lessons.flows.totals[TRAIN]
+    found = {
+        OUR_FUNCTIONS: find_functions(regions, train, settings.functions, settings.function_slots, lessons.job.seed)
+    }
+    if own := model.functions(settings.function_slots):
+        found[settings.name] = Functions(*own, settings.function_slots)
+    tables = {
+        "functions": pa.concat_tables(of.category_rows(name, regions) for name, of in found.items()),
+        "region_functions": pa.concat_tables(of.region_rows(name, regions) for name, of in found.items()),
+        "region_vectors": region_vectors(model, train),
+    }
+    for name, rows in tables.items():
+        save_rows(out, name, lessons.worker, rows)
+    if len(regions.categories) < 2:
+        return {}
+    return {"functions": {name: {"npmi": of.coherence(regions)} for name, of in found.items()}}

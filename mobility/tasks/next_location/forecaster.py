@@ -1,0 +1,72 @@
+"""What every next-location model offers to training, evaluation and serving."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from torch import Tensor, nn
+
+from ...learning.job import Job
+from ...learning.settings import ModelSettings
+from .samples import Histories, Samples
+
+# All that a model knows beside its weights; it is stored with them. It always has "place_id", "place_lon"
+# and "place_lat": the places that the model can name without seeing them in a history.
+Knowledge = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Scores:
+    places: np.ndarray  # [samples, candidates], numbered as in Histories; -1 is padding
+    probability: np.ndarray  # the same shape; NaN where nothing is named
+    # Further columns for a caller, such as a reason, given each sample's chosen candidates [samples, top].
+    explain: Callable[[np.ndarray], dict[str, np.ndarray]] = field(default=lambda chosen: {})
+
+    def best(self, top: int) -> np.ndarray:
+        """The columns of each sample's most probable candidates, best first."""
+        cost = np.nan_to_num(-self.probability, nan=np.inf)
+        if top >= cost.shape[1]:
+            return np.argsort(cost, axis=1, kind="stable")
+        chosen = np.sort(np.argpartition(cost, top - 1, axis=1)[:, :top], axis=1)
+        order = np.argsort(np.take_along_axis(cost, chosen, 1), axis=1, kind="stable")
+        return np.take_along_axis(chosen, order, 1)
+
+
+Scorer = Callable[[Samples], Scores]
+
+
+def in_batches(samples: Samples, size: int = 512) -> Iterator[Samples]:
+    return (samples[start : start + size] for start in range(0, len(samples), size))
+
+
+class Forecaster(ABC):
+    holds_user_data: ClassVar[bool]
+    # Whether the best epoch is the one with the highest validation likelihood, and not the highest MRR.
+    chosen_by_likelihood: ClassVar[bool] = False
+    extra_output: ClassVar[dict[str, str]] = {}  # the columns of `Scores.explain`, and their MLflow types
+    network: nn.Module
+
+    def __init__(self, knowledge: Knowledge, settings: Any) -> None:
+        self.knowledge = knowledge
+        self.settings = settings
+        self.places = pd.Index(knowledge["place_id"])
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, job: Job) -> Knowledge:
+        """On the driver, from the training period's small tables."""
+
+    @abstractmethod
+    def examples(self, histories: Histories, samples: Samples) -> tuple[int, Callable[[np.ndarray], Tensor]]:
+        """How many training examples the samples give, and the mean loss of some of them by index."""
+
+    @abstractmethod
+    def scorer(self, histories: Histories) -> Scorer:
+        """Scores batches of samples from these histories. The network is in eval mode, with no gradients."""
+
+
+def forecaster_class(settings: ModelSettings) -> type[Forecaster]:
+    return settings.implemented_in(__package__)

@@ -1,0 +1,120 @@
+"""The next-location figures about the data and the model's accuracy. All are totals over many people."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from ...core.clock import WEEK_HOURS
+from ...prepare.intervals import GAP_EDGES_S, STEP_EDGES_M
+from ...report import charts
+from ...report.parts import Figure, ReportInputs
+
+ACTIVITIES = ("home", "work", "other")
+# The paper's periods of the day, by the hour at which each begins.
+_PERIODS = {"morning": 7, "noon": 11, "afternoon": 14, "evening": 18, "late night": 23}
+_PLACES_PER_USER = "SELECT user_id, count(DISTINCT place_id) AS places FROM visits GROUP BY user_id"
+
+
+def _ask(subject: ReportInputs, sql: str) -> pd.DataFrame:
+    return subject.tables.query(sql).to_pandas()
+
+
+def _short(value: float, units: dict[int, str]) -> str:
+    size = max(size for size in units if size <= value)
+    return f"{value / size:g}{units[size]}"
+
+
+def fix_figures(subject: ReportInputs) -> Iterator[Figure]:
+    intervals = subject.tables.facts("stays")["intervals"]
+    for title, name, edges, units in (
+        ("Time between fixes", "gaps", GAP_EDGES_S, {1: "s", 60: "min", 3600: "h"}),
+        ("Distance between fixes", "steps", STEP_EDGES_M, {1: "m", 1000: "km"}),
+    ):
+        counts = np.array(intervals[name])
+        if counts.sum():
+            labels = [*(_short(edge, units) for edge in edges), "more"]
+            chart = charts.bars(labels, {"": counts / counts.sum()}, "up to", "share of consecutive fixes", True)
+            yield Figure(
+                title,
+                f"Half are within {labels[np.searchsorted(np.cumsum(counts), counts.sum() / 2)]}.",
+                chart,
+            )
+
+
+def visit_figures(subject: ReportInputs) -> Iterator[Figure]:
+    spread = _ask(subject, f"SELECT places, count(*) AS users FROM ({_PLACES_PER_USER}) GROUP BY places")
+    chart = charts.histogram(spread["places"].to_numpy(), "distinct places", "people", spread["users"])
+    yield Figure("Places per person", f"On average {np.average(spread['places'], weights=spread['users']):.0f}.", chart)
+
+    ranks = _ask(
+        subject,
+        """SELECT rank, sum(share) AS total FROM (
+               SELECT row_number() OVER (PARTITION BY user_id ORDER BY n DESC) AS rank,
+                      1.0 * n / sum(n) OVER (PARTITION BY user_id) AS share
+               FROM (SELECT user_id, count(*) AS n FROM visits GROUP BY user_id, place_id))
+           WHERE rank <= 12 GROUP BY rank ORDER BY rank""",
+    )
+    share = ranks["total"].to_numpy(float) / spread["users"].sum()
+    chart = charts.bars(
+        ranks["rank"].tolist(),
+        {"": share},
+        "a person's places, most visited first",
+        "share of their visits",
+        True,
+    )
+    yield Figure(
+        "Visits by rank of place",
+        f"A person's top two places take {share[:2].sum():.0%} of their visits.",
+        chart,
+    )
+
+    start = subject.local("started_at")
+    hour = f"(date_part('dow', {start}) + 6) % 7 * 24 + date_part('hour', {start})"
+    arrivals = _ask(subject, f"SELECT activity, {hour} AS hour, count(*) AS n FROM visits GROUP BY 1, 2")
+    series = {
+        name: np.bincount(rows["hour"], rows["n"], WEEK_HOURS)
+        for name in ACTIVITIES
+        if len(rows := arrivals[arrivals["activity"] == name])
+    }
+    split = ", ".join(f"{name} {counts.sum() / arrivals['n'].sum():.0%}" for name, counts in series.items())
+    caption = f"Shares of all visits: {split}. Home and work are labelled by rule, from the training period."
+    yield Figure("Arrivals through the week", caption, charts.week(series, "visits begun"), wide=True)
+
+
+def accuracy_figures(subject: ReportInputs) -> Iterator[Figure]:
+    # The model's name may be a user's path, so it is matched here and not in SQL.
+    hits = _ask(
+        subject,
+        f"""SELECT model, date_part('hour', {subject.local("p.started_at")}) AS hour, activity, places, count(*) AS n,
+                   sum(CASE WHEN rank = 1 THEN 1.0 / CAST(ties AS DOUBLE) ELSE 0 END) AS hits
+            FROM predictions p JOIN visits v ON p.user_id = v.user_id AND p.position = v.position
+                 JOIN ({_PLACES_PER_USER}) u ON p.user_id = u.user_id GROUP BY 1, 2, 3, 4""",
+    )
+    if hits.empty:
+        return
+    own = subject.training["model"]
+    names = {own: own.rpartition("/")[2], "recent-markov": "recent-markov"}
+
+    def accuracy(rows: pd.DataFrame, by: str, over: object) -> pd.Series:
+        totals = rows.groupby(by, observed=True)[["hits", "n"]].sum()
+        return (totals["hits"] / totals["n"]).where(totals["n"] >= 5).reindex(over)
+
+    def per_model(by: str, over: object) -> dict[str, pd.Series]:
+        return {label: accuracy(hits[hits["model"] == name], by, over) for name, label in names.items()}
+
+    few = "Groups of fewer than five targets are left blank."
+    chart = charts.lines(np.arange(24), per_model("hour", range(24)), "hour of arrival", "Acc@1", True, from_zero=True)
+    yield Figure("Accuracy by hour", few, chart)
+
+    hits["period"] = np.array(list(_PERIODS))[np.searchsorted(list(_PERIODS.values()), hits["hour"], "right") - 1]
+    ours = hits[hits["model"] == own]
+    series = {name: accuracy(ours[ours["activity"] == name], "period", _PERIODS) for name in ACTIVITIES}
+    yield Figure("Accuracy by activity and period of day", few, charts.bars(list(_PERIODS), series, "", "Acc@1", True))
+
+    step = 5 * (int(hits["places"].quantile(0.95)) // 35 + 1)
+    hits["band"] = np.minimum((hits["places"] - 1) // step, 7)
+    bands = sorted(hits["band"].unique())
+    labels = [f"{band * step + 1}+" if band == 7 else f"{band * step + 1}-{(band + 1) * step}" for band in bands]
+    chart = charts.bars(labels, per_model("band", bands), "the person's distinct places", "Acc@1", True)
+    yield Figure("Accuracy by number of places", few, chart)

@@ -1,0 +1,99 @@
+"""Trains a next-location model on one worker's users, and scores it beside the baselines."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from ...core.splits import TEST, TRAIN, VALIDATION
+from ...core.tables import Tables
+from ...errors import MobilityError
+from ...learning.job import Job, Result, Worker
+from ...learning.loop import fit, watched_rows
+from ...serving.stored import save_arrays, save_card, save_rows, save_weights
+from .evaluate import evaluate, novelty, prediction_rows, summarise
+from .forecaster import Knowledge, forecaster_class
+from .models.markov import BASELINES
+from .samples import Histories
+from .windows import training_places
+
+_VISITS_AT_ONCE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    knowledge: Knowledge
+    training_place_ids: np.ndarray
+
+
+def plan(job: Job) -> Plan:
+    users = job.tables.read("users")
+    for period in (TRAIN, VALIDATION):
+        if not pc.sum(users[f"{period}_targets"]).as_py():
+            reasons = pc.value_counts(users["reason"].drop_null()).to_pylist()
+            why = "".join(f" {reason['counts']} of {len(users)} users: {reason['values']}." for reason in reasons)
+            raise MobilityError(
+                f"The {period} period has no visit to predict.{why} Give a longer history, relax the "
+                "`users` and `stays` settings, or move the split; the `users` table has each person's fate."
+            )
+    return Plan(forecaster_class(job.model).learn(job), np.asarray(training_places(job)["place_id"]))
+
+
+def train(job: Job, plan: Plan, worker: Worker, out: Path) -> Result:
+    torch.manual_seed(job.seed)
+    model = forecaster_class(job.model)(plan.knowledge, job.model)
+    histories = Histories.of_table(job.tables.read("visits", where=worker.own_rows), job.timezone, model.places)
+    validation, test = histories.samples(VALIDATION), histories.samples(TEST)
+    model.network.to(worker.device)
+    scorer = model.scorer(histories)
+    keys = validation.arrival + np.asarray(histories.table["shard"])[validation.current]
+    watched = validation[watched_rows(keys, worker.total(len(validation)))]
+
+    def validate() -> dict[str, float]:
+        outcomes = evaluate(scorer, histories, watched)
+        metrics = summarise(outcomes, worker)
+        score = metrics["mrr"]
+        if model.chosen_by_likelihood:
+            score = worker.means({"log": np.log(np.maximum(outcomes.likelihood, 1e-12))})["log"]
+        return {"score": score, **{f"validation_{key}": metrics[key] for key in ("acc@1", "mrr")}}
+
+    examples, loss_of = model.examples(histories, histories.samples(TRAIN))
+    curves = fit(model.network, examples, loss_of, validate, job.model, worker, job.seed)
+
+    flags = novelty(histories, test, plan.training_place_ids)
+    test_samples = int(worker.total(len(test)))
+    metrics: dict[str, Any] = {
+        "test_samples": test_samples,
+        "models": {},
+        "validation": {},
+        "shares": worker.means(flags),
+    }
+    rows = []
+    with torch.no_grad():
+        for name, score in {
+            job.model.name: scorer,
+            **{name: of(histories) for name, of in BASELINES.items()},
+        }.items():
+            metrics["validation"][name] = summarise(evaluate(score, histories, validation), worker)
+            outcomes = evaluate(score, histories, test)
+            if test_samples:
+                metrics["models"][name] = summarise(outcomes, worker)
+            rows.append(prediction_rows(name, outcomes, histories, test, flags))
+    save_rows(out, "predictions", worker, pa.concat_tables(rows))
+    if worker.rank == 0:
+        told_arrival = getattr(job.model, "arrival_time", False)
+        save_card(out / "model", "next-location", job, "visits", " with arrival time" * told_arrival)
+        save_arrays(out / "model", plan.knowledge)
+        save_weights(out / "model", model.network)
+    return Result(metrics, curves, model.holds_user_data)
+
+
+def validation_rows(tables: Tables) -> Iterator[pa.Table]:
+    parts = pc.sum(tables.read("users", ["visits"])["visits"]).as_py() // _VISITS_AT_ONCE + 1
+    for part in range(parts):
+        yield tables.read("visits", where=f"{Worker(part, parts).own_rows} AND split != '{TEST}'")

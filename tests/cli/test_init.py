@@ -1,0 +1,56 @@
+import shutil
+
+import pytest
+
+import mobility
+from mobility import MobilityError
+from mobility.cli.init import write_config
+from mobility.config import load_config
+
+FIXES = "who,time,lon,lat\nu,2024-01-13 09:00,116.4,39.9\n"
+
+
+def test_the_written_config_is_the_one_that_made_the_tables(prepared, city, tmp_path, capfd):
+    data = [str(city.parent / "data" / name) for name in ("synthetic_roads.geojson", "synthetic_fixes.parquet")]
+    project = mobility.open(write_config(data, tmp_path / "my city.yaml", "Atlantic/Azores"))
+    shutil.copytree(prepared.workspace.tables, project.workspace.tables)
+    project.prepare()
+    shown = capfd.readouterr().err
+    assert "accuracy_m from 'accuracy_m'" in shown
+    assert shown.count("up to date") == 4
+    assert (project.config.name, project.config.model.name) == ("my-city", "habit")
+
+
+def test_files_that_a_shell_listed_become_a_pattern_and_the_zone_is_found(tmp_path):
+    for name in ("a: 1.csv", "a: 2.csv"):
+        (tmp_path / name).write_text(FIXES)
+    data = [*map(str, sorted(tmp_path.iterdir())), "input.columns.user_id=who"]
+    config = load_config(write_config(data, tmp_path / "out.yaml", None))
+    assert (config.timezone, config.input.fixes, config.input.columns) == (
+        "Asia/Shanghai",
+        str(tmp_path / "a: *.csv"),
+        {"user_id": "who"},
+    )
+    with pytest.raises(MobilityError, match="exists already"):
+        write_config(data, tmp_path / "out.yaml", None)
+
+
+@pytest.mark.parametrize(
+    ("names", "kinds", "timezone"),
+    [
+        (
+            ["nyc/yellow_2015-12-01.parquet", "nyc/foursquare_venues.csv", "nyc/boroughs.geojson"],
+            ["trips", "pois", "boundary"],
+            "America/New_York",
+        ),
+        (["nyc/layouts/parquet", "nyc/taxi_zones"], ["trips", "zones"], "America/New_York"),
+        (["geolife/plt/100", "geolife/beijing_roads_2012.osm"], ["fixes", "roads"], "Asia/Shanghai"),
+        (["benchmarks/foursquare_nyc_visits.csv"], ["visits"], "America/New_York"),
+        (["studentlife/gps"], ["fixes"], "America/New_York"),
+    ],
+)
+def test_the_public_data_is_recognised(shared_data, tmp_path, names, kinds, timezone):
+    paths = [str(shared_data.resolve() / name) for name in names]
+    config = load_config(write_config(paths, tmp_path / "out.yaml", None))
+    assert [getattr(config.input, kind) for kind in kinds] == paths
+    assert config.timezone == timezone

@@ -1,0 +1,53 @@
+import math
+
+import numpy as np
+import pytest
+
+from mobility.learning.job import Worker
+from mobility.tasks.destination.flows import Totals
+from mobility.tasks.destination.rates import RateTally, fit_rates, median_wait_s, slot_average, wait_log_loss
+from mobility.tasks.destination.samples import Trips
+
+
+def period(departures, watched_hours):
+    return Totals(departures, departures, watched_hours, departures, departures, np.zeros((1, 1)))
+
+
+def test_shared_rhythms_come_closer_to_the_true_rates_than_averages_of_thin_counts():
+    random = np.random.default_rng(0)
+    true = random.gamma(1, 0.5, (100, 2)) @ random.gamma(1, 1, (2, 168))
+    train, held_out = (period(random.poisson(true * 2).astype(float), np.full(168, 2.0)) for _ in range(2))
+    ours, average = fit_rates(train, held_out, 0), slot_average(train, held_out, "hour-of-week")
+    assert np.abs(ours - true).mean() < np.abs(average - true).mean() / 2
+
+
+def test_an_hour_never_watched_takes_the_rate_of_that_time_on_other_days():
+    tuesday = (np.arange(168) // 24 == 1).astype(float)
+    day = period(100.0 * (1 + np.arange(168) % 24)[None] * tuesday, tuesday)
+    assert fit_rates(day, day, 0)[0, 5 * 24 + 2] == pytest.approx(300, rel=0.01)
+
+
+def test_the_loss_is_that_of_exponential_waits():
+    # Four trips in two hours at 3 an hour: the density is 3^4 exp(-6).
+    counts, hours = np.eye(1, 168) * 4, np.eye(1, 168)[0] * 2
+    assert wait_log_loss(np.full((1, 168), 3.0), period(counts, hours)) == pytest.approx((6 - 4 * math.log(3)) / 4)
+
+
+def test_a_wait_follows_the_rate_into_later_hours_and_past_the_end_of_the_week():
+    rates = np.full((2, 168), 1e-9)
+    rates[0], rates[1, 1] = 6, 6
+    waits = median_wait_s(rates, np.array([0, 1]), np.array([10, 167]), np.array([0, 1800]))
+    assert waits == pytest.approx([600 * math.log(2), 5400 + 600 * math.log(2)])
+
+
+def test_waits_are_scored_up_to_the_end_of_their_hour():
+    zeros, started = np.zeros(2, int), np.array([3000, 3500])
+    tally = RateTally(np.full((1, 168), math.log(2) * 3600 / 200))  # a median wait of 200 s
+    tally.add(Trips(zeros, zeros == 0, zeros, zeros, started, started), "UTC")
+    counts = period(np.eye(1, 168), np.ones(168))
+    assert tally.metrics(counts, Worker())["wait_error_s"] == pytest.approx((300 + 0) / 2)
+
+
+def test_the_city_rates_beat_both_averages(trained):
+    loss = {name: scores["wait_log_loss"] for name, scores in trained("flow").metrics["departures"].items()}
+    assert min(loss, key=loss.get) == "low-rank" and len(loss) == 3
