@@ -21,7 +21,7 @@ from plain_remvl import PlainRemvlNet
 import mobility
 from mobility.learning.job import Worker
 from mobility.project.training import job_of
-from mobility.tasks import load_predictor, training_of
+from mobility.tasks import load_predictor
 
 EPOCHS = 4  # the first warms up
 
@@ -43,7 +43,7 @@ def plainly() -> Iterator[None]:
 
 def compare(config: str, name: str) -> None:
     project = mobility.open(config, f"model={name}", f"model.epochs={EPOCHS}")
-    training, job, worker = training_of(project.config.task), job_of(project.config, project.workspace), Worker()
+    training, job, worker = project.task.training, job_of(project.config, project.workspace), Worker()
     plan, plain_rate = training.plan(job), None
     ways = {"plain": {"precision": "fp32", "cuda_graphs": False}, "ours": {"cuda_graphs": False}}
     if worker.device.type == "cuda":

@@ -4,7 +4,6 @@ import difflib
 import os
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +12,7 @@ import yaml
 from pydantic import BaseModel, Field, SerializeAsAny, ValidationError
 
 from .core import storage
+from .core.task import Task
 from .engines.mlflow.settings import MlflowSettings
 from .engines.ray.settings import RaySettings
 from .errors import MobilityError
@@ -21,8 +21,9 @@ from .prepare.settings import Preparation
 from .report.settings import ReportSettings
 from .sources.settings import PATH_KEYS
 from .study.settings import StudySettings
-from .tasks import PACKAGES
+from .tasks import TASKS
 
+_DEFAULT_NAME = "mobility"
 _NAMED = ("model", "study")  # a name alone stands for a mapping with that name
 _Checked = TypeVar("_Checked", bound=BaseModel)
 
@@ -52,11 +53,11 @@ def load_config(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequ
     for override in overrides:
         _override(values, override)
     values = _anchored(values, str(Path.cwd()))
-    if file:
-        values.setdefault("name", Path(file).stem)
-    values.setdefault("workspace", f"{base}/runs/{values.get('name')}")
+    values.setdefault("name", Path(file).stem if file else _DEFAULT_NAME)
+    values.setdefault("workspace", f"{base}/runs/{values['name']}")
     inputs = values.get("input")
-    values.setdefault("task", "destination" if isinstance(inputs, dict) and inputs.get("trips") else "next-location")
+    fitting = (name for name, task in TASKS.items() if isinstance(inputs, dict) and any(map(inputs.get, task.inputs)))
+    values.setdefault("task", next(fitting, next(iter(TASKS))))
     where = str(source) if file else "The config"
     model = _model(values["task"], values.get("model", {}), where)
     return _validated(Config, {**values, "model": model, "file": file}, where)
@@ -134,17 +135,16 @@ def _override(values: dict[str, Any], override: str) -> None:
 
 
 def _model(task: object, given: Any, where: str) -> ModelSettings | None:
-    if not isinstance(task, str) or task not in PACKAGES:
-        raise MobilityError(f"{where}: task must be {' or '.join(PACKAGES)}, not {task!r}.")
+    if not isinstance(task, str) or task not in TASKS:
+        raise MobilityError(f"{where}: task must be {' or '.join(TASKS)}, not {task!r}.")
     if given is not None and not isinstance(given, dict):
         raise MobilityError(f"{where}: model must be a name, or a mapping with `name` and its settings.")
-    return None if given is None or given.get("name") == "none" else model_settings(task, given, where)
+    return None if given is None or given.get("name") == "none" else model_settings(TASKS[task], given, where)
 
 
-def model_settings(task: str, given: dict[str, Any], where: str) -> ModelSettings:
-    models = import_module(f".tasks.{PACKAGES[task]}.settings", __package__)
-    name = str(given.get("name", models.DEFAULT_MODEL))
-    return _validated(models.settings_class(name), {**given, "name": name}, where, "model")
+def model_settings(task: Task, given: dict[str, Any], where: str) -> ModelSettings:
+    name = str(given.get("name", task.default_model))
+    return _validated(task.settings_class(name), {**given, "name": name}, where, "model")
 
 
 def _validated(kind: type[_Checked], values: dict[str, Any], where: str, *prefix: str) -> _Checked:

@@ -3,48 +3,93 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
-from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-from rich.table import Table
+if TYPE_CHECKING:
+    from rich.console import Console
 
-# Markup is off because ids and file names are users' text.
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_LINE_EVERY_S = 10
+
+
+class Update(Protocol):
+    def __call__(self, detail: str = "", done: float = 0, total: float = 0) -> None:
+        """Away from a terminal each `detail` is a line, and amounts alone, however many, give one now and then."""
 
 
 def say(message: str) -> None:
-    console.print(message)
+    print(message, file=sys.stderr, flush=True)
+
+
+def _console() -> "Console":
+    from rich.console import Console
+
+    # Markup is off because ids and file names are users' text.
+    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
+    from rich.table import Table
+
     table = Table(box=None, header_style="bold")
     for index, name in enumerate(header):
         table.add_column(name, justify="left" if index < text_columns else "right")
     for row in rows:
         table.add_row(*row)
-    console.print(table)
+    _console().print(table)
 
 
 @contextmanager
-def step(title: str) -> Iterator[Callable[[str], None]]:
-    """Show a spinner and a clock; yields a function that says how far the step has come."""
+def step(title: str) -> Iterator[Update]:
+    """Show that a step is going on; yields a function that says how far it has come."""
     started = time.perf_counter()
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(title)
-
-        def update(detail: str) -> None:
-            bar.update(task, description=f"{title}: {detail}")
-            if not console.is_terminal:
-                say(f"  {detail}")
-
-        if not console.is_terminal:
-            say(f"{title} ...")
+    with (_bar if sys.stderr.isatty() else _lines)(title) as update:
         yield update
     say(f"{title}: done in {time.perf_counter() - started:.1f} s")
+
+
+@contextmanager
+def _bar(title: str) -> Iterator[Update]:
+    """It pulses until a total is known."""
+    from rich import progress
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(20),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    # An epoch can outlast the 30 s over which the estimate is made by default.
+    with progress.Progress(*columns, console=_console(), transient=True, speed_estimate_period=3600) as bar:
+        task = bar.add_task(title, total=None)
+
+        def update(detail: str = "", done: float = 0, total: float = 0) -> None:
+            description = f"{title}: {detail}" if detail else None
+            bar.update(task, description=description, completed=done or None, total=total or None)
+
+        yield update
+
+
+@contextmanager
+def _lines(title: str) -> Iterator[Update]:
+    started = said_at = time.monotonic()
+
+    def update(detail: str = "", done: float = 0, total: float = 0) -> None:
+        nonlocal said_at
+        now = time.monotonic()
+        if detail:
+            said_at = now
+            say(f"  {detail}")
+        elif 0 < done < total and now - said_at >= _LINE_EVERY_S:
+            said_at = now
+            say(f"  {done / total:.0%}, about {timedelta(seconds=round((now - started) * (total / done - 1)))} left")
+
+    say(f"{title} ...")
+    yield update
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
@@ -16,6 +17,8 @@ from ..core.telemetry import without_credentials
 from ..core.workspace import Workspace
 from ..errors import MobilityError
 from ..report.summary import show_metrics
+from ..study.variants import StudyDesign
+from ..tasks import TASKS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 class Project:
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.task = TASKS[config.task]
         self.workspace = Workspace(config.workspace)
         self.tables = Tables(self.workspace.tables)
 
@@ -59,26 +63,20 @@ class Project:
 
     def study(self, prepare: bool = False) -> pd.DataFrame:
         """Train the study's variants, by default on the tables as they are. Returns a row of results for each."""
-        from ..study.variants import Designer
-
-        def trips() -> tuple[int, int]:
-            counts = "SELECT count(CASE WHEN split = 'train' THEN 1 END) AS training, count(*) AS total FROM trips"
-            return tuple(self.tables.query(counts).to_pylist()[0].values())
-
         config = self.config
-        build = partial(model_settings, config.task, where="The study")
-        designer = Designer(config.study, config.task, config.trained_model(), build, trips)
+        build = partial(model_settings, self.task, where="The study")
+        design = StudyDesign(config.study, self.task, config.trained_model(), build)
         with self.workspace.locked():
             if prepare:
-                designer.check()
+                for variant in design.variants():
+                    variant.model.depends_on()
                 self.prepare()
             from ..study.runner import run_study
             from .training import job_of, run_tags
 
-            job, tags = job_of(config, self.workspace), run_tags(config)
-            return run_study(
-                config.study, designer.variants(), config.task, job, config.ray, self.workspace, self._registry, tags
-            )
+            job = job_of(config, self.workspace)
+            design = replace(design, tables=job.tables)
+            return run_study(design, job, config.ray, self.workspace, self._registry, run_tags(config))
 
     def report(self) -> Path:
         """Write report.html from the tables, the last training and the studies, and log it to MLflow."""
@@ -136,7 +134,7 @@ class Project:
         """Remove a person for good, and keep them out of later runs. Returns the versions that hold their data."""
         from .forgetting import forget_in_files, forget_in_mlflow
 
-        if self.config.task != "next-location":
+        if "users" not in self.task.prepared:
             raise MobilityError("Trips carry no user, so there is no one to forget.")
         with self.workspace.locked():
             rows = forget_in_files(user_id.strip(), self.workspace)

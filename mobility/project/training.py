@@ -18,7 +18,7 @@ from ..engines.ray.trainer import train
 from ..errors import MobilityError
 from ..learning.job import Epoch, Job
 from ..prepare.quality import check_enough_kept
-from ..tasks import PREPARED, training_of
+from ..tasks import TASKS
 
 if TYPE_CHECKING:
     from ..engines.mlflow.registry import Registry
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 def job_of(config: Config, workspace: Workspace) -> Job:
     """What to train, at pinned table versions."""
-    model, names = config.trained_model(), PREPARED[config.task]
+    model, names = config.trained_model(), TASKS[config.task].prepared
     tables = Tables(workspace.tables).pinned(*names)
     stamps = [tables.stamp(name) for name in tables.facts(names[0])["written_with"]]
     if len({stamp and stamp.fingerprint for stamp in stamps}) > 1:
@@ -53,28 +53,31 @@ def train_and_register(config: Config, workspace: Workspace, registry: Registry)
 
 
 def _train(config: Config, workspace: Workspace, registry: Registry, job: Job, digest: str) -> Stamp:
-    from ..engines.mlflow.champion import challenge
+    from ..engines.mlflow.champion import promote_if_better
 
-    training, label = training_of(config.task), Path(job.model.name).name
+    task, label = TASKS[config.task], Path(job.model.name).name
     tags, version = {**run_tags(config), "model": label}, None
     resolved = {**config.model_dump(mode="json"), "table_versions": job.tables.versions}
     with registry.run(label, resolved, tags) as run_id:
         with step("Fitting what the workers share"):
-            plan = training.plan(job)
+            plan = task.training.plan(job)
         with step(f"Training {label}") as update:
 
             def on_epoch(epoch: Epoch) -> None:
-                update(f"epoch {epoch['epoch']:.0f}, loss {epoch['loss']:.3f}, validation score {epoch['score']:.4f}")
+                detail = f"epoch {epoch['epoch']:.0f}, loss {epoch['loss']:.3f}, validation score {epoch['score']:.4f}"
+                update(detail, epoch["epoch"], job.model.epochs)
 
-            result, out = train(config.task, job, plan, config.ray, workspace, digest, on_epoch)
-        split = job.tables.facts(PREPARED[config.task][0])["split"]
+            result, out = train(task, job, plan, config.ray, workspace, digest, on_epoch)
+        split = job.tables.facts(task.prepared[0])["split"]
         metrics = {**result.metrics, "split": split, "synthetic": config.input.synthetic}
         registry.log_results(run_id, metrics, result.curves)
         if (out / "model").exists():
             with step("Registering"):
                 tags["holds_user_data"] = str(result.holds_user_data).lower()
-                version = registry.register(run_id, out / "model", tags)
-                verdict = challenge(registry, version, out / "model", job.tables, shlex.quote(config.file or "CONFIG"))
+                version = registry.register(run_id, out / "model", task.predictor(out / "model"), tags)
+                verdict = promote_if_better(
+                    registry, task, version, out / "model", job.tables, shlex.quote(config.file or "CONFIG")
+                )
             say(verdict)
     facts = {"run_id": run_id, "version": version, "model": job.model.name, "tables": job.tables.digest()}
     stamp = Stamp(digest, {**facts, "metrics": metrics, "curves": result.curves})

@@ -34,9 +34,9 @@ class View:
     """A frame around where most of the given positions are. Far-flung ones fall outside it."""
 
     def __init__(
-        self, subject: ReportInputs, lon: np.ndarray, lat: np.ndarray, weight: np.ndarray, keep: float = 0.96
+        self, inputs: ReportInputs, lon: np.ndarray, lat: np.ndarray, weight: np.ndarray, keep: float = 0.96
     ) -> None:
-        self.subject, self.latitude = subject, float(np.median(lat))
+        self.inputs, self.latitude = inputs, float(np.median(lat))
         tails = [(1 - keep) / 2, (1 + keep) / 2]
         (west, east), (north, south) = (
             np.quantile(axis, tails, weights=weight, method="inverted_cdf") for axis in _mercator(lon, lat)
@@ -57,7 +57,7 @@ class View:
 
     def ground(self, name: str) -> Markup:
         """Defined once, for all maps of this view to use."""
-        lines = shapely.get_parts(self._placed(self.subject.ground))
+        lines = shapely.get_parts(self._placed(self.inputs.ground))
         lines = lines[np.argsort(-shapely.length(lines), kind="stable")]
         lines = lines[np.cumsum(shapely.get_num_coordinates(lines)) <= _MAX_VERTICES]
         return Markup('<path id="{}" class="ground" d="{}"/>').format(name, _path(lines, False))
@@ -113,7 +113,7 @@ class View:
         return frame.format(WIDTH, HEIGHT, self._tiles(), Markup("").join(layers), bar)
 
     def _tiles(self) -> Markup:
-        template = self.subject.settings.tiles
+        template = self.inputs.settings.tiles
         if template is None:
             return Markup("")
         zoom = min(18, max(0, round(math.log2(self.scale / 1000))))

@@ -1,4 +1,4 @@
-"""What both tasks' reports share: the verdict, the account of the data, training curves and studies."""
+"""What all tasks' reports share: the verdict, the account of the data, training curves and studies."""
 
 import json
 from collections.abc import Iterator
@@ -7,29 +7,24 @@ from typing import Any
 
 import pandas as pd
 
+from ..core.task import Task
 from ..study.results import cells
-from ..study.trial import HEADLINE
 from . import charts
-from .parts import Figure, ReportInputs, Section
+from .parts import Content, Figure, ReportInputs, Section
 from .summary import figure, scored, shares
 
-_QUESTION = {
-    "acc@1": "names the next place at the first guess",
-    "pre@10": "has the destination among its first ten guesses",
-}
 
-
-def verdict(subject: ReportInputs) -> tuple[str, Figure] | None:
+def verdict(inputs: ReportInputs) -> tuple[str, Figure] | None:
     """A sentence and a table on how good the model is beside the baselines."""
-    if not subject.training:
+    if not inputs.training:
         return None
     metrics, key, own = (
-        subject.training["metrics"],
-        HEADLINE[subject.task][0],
-        Path(subject.training["model"]).name,
+        inputs.training["metrics"],
+        inputs.task.headline.metric,
+        Path(inputs.training["model"]).name,
     )
     targets, models = scored(metrics)
-    sentence = f"{own} {_QUESTION[key]} {figure(key, models[own][key])}% of the time"
+    sentence = f"{own} {inputs.task.headline.meaning} {figure(key, models[own][key])}% of the time"
     if others := {name: row[key] for name, row in models.items() if name != own}:
         best = max(others, key=others.__getitem__)
         sentence += f"; the best baseline, {best}, {figure(key, others[best])}%"
@@ -38,9 +33,9 @@ def verdict(subject: ReportInputs) -> tuple[str, Figure] | None:
     return f"{sentence}.", Figure("The model and its baselines", caption, table=[["model", *models[own]], *rows])
 
 
-def account(subject: ReportInputs) -> Figure:
+def account(inputs: ReportInputs, content: Content) -> Figure:
     """How many rows and people were left out, and why."""
-    quality, rows = subject.tables.read("quality").to_pandas(), []
+    quality, rows = inputs.tables.read("quality").to_pandas(), []
 
     def add(total_label: str, total: int, parts: dict[str, int]) -> None:
         rows.append([total_label, f"{total:,}", ""])
@@ -56,14 +51,13 @@ def account(subject: ReportInputs) -> Figure:
         by_outcome["read"],
         {"kept": by_outcome["kept"], **rejected},
     )
-    if subject.task == "next-location":
-        fates = subject.tables.read("users", ["reason"])["reason"].to_pandas().fillna("kept").value_counts()
-        add("People", fates.sum(), {"kept": 0, **fates.to_dict()})
+    for total in content.left_out:
+        add(*total)
     return Figure("What was left out, and why", "", table=[["", "count", "share"], *rows])
 
 
-def curves(subject: ReportInputs) -> Section:
-    epochs, figures = pd.DataFrame(subject.training.get("curves", [])), []
+def curves(inputs: ReportInputs) -> Section:
+    epochs, figures = pd.DataFrame(inputs.training.get("curves", [])), []
     for title, prefix, columns in (
         ("Training loss", "", ["loss"]),
         ("On validation", "validation_", ["validation_mrr", "validation_acc@1", "validation_log_loss"]),
@@ -83,17 +77,17 @@ def curves(subject: ReportInputs) -> Section:
     return Section("Convergence", figures)
 
 
-def studies(subject: ReportInputs, folder: Path) -> dict[str, Any]:
+def studies(inputs: ReportInputs, folder: Path) -> dict[str, Any]:
     """The rows of each study that was run on the tables as they are now."""
     found = {path.parent.name: json.loads(path.read_text()) for path in sorted(folder.glob("*/study.json"))}
-    return {name: study["rows"] for name, study in found.items() if study["tables"] == subject.tables.digest()}
+    return {name: study["rows"] for name, study in found.items() if study["tables"] == inputs.tables.digest()}
 
 
-def study_figures(task: str, rows: list[dict[str, Any]]) -> Iterator[Figure]:
+def study_figures(task: Task, rows: list[dict[str, Any]]) -> Iterator[Figure]:
     table = pd.DataFrame(rows)
     caption = (
         f"Test scores: mean ± standard deviation over {table['seeds'].max()} seeds. The lead over the first row has a "
-        f"bootstrap interval over {'people' if task == 'next-location' else 'origins'}; "
+        f"bootstrap interval over {task.headline.group_name}; "
         "p is a Holm-corrected paired t-test."
     )
     yield Figure("Results", caption, table=cells(task, table), wide=True)

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-from importlib import import_module
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,7 +10,6 @@ from markupsafe import Markup
 
 from ..core.progress import say, step
 from ..core.workspace import Workspace, fingerprint
-from ..tasks import PACKAGES
 from ..version import __version__
 from . import overview
 from .parts import ReportInputs, Section
@@ -19,33 +17,32 @@ from .parts import ReportInputs, Section
 _HERE = Path(__file__).parent
 
 
-def write_report(subject: ReportInputs, workspace: Workspace) -> bool:
+def write_report(inputs: ReportInputs, workspace: Workspace) -> bool:
     """Returns whether the page had to be made anew."""
-    studies = overview.studies(subject, workspace.studies)
-    about = subject.name, subject.inputs, subject.settings, subject.tables.stamp("quality")
-    digest = fingerprint(__version__, about, subject.tables.digest(), subject.training.get("run_id"), repr(studies))
+    studies = overview.studies(inputs, workspace.studies)
+    about = inputs.name, inputs.input, inputs.settings, inputs.tables.stamp("quality")
+    digest = fingerprint(__version__, about, inputs.tables.digest(), inputs.training.get("run_id"), repr(studies))
     if workspace.report.exists() and digest.encode() in workspace.report.read_bytes()[:1000]:
         say(f"Report: up to date, at {workspace.report}")
         return False
     with step("Report"):
-        content = import_module(f"..tasks.{PACKAGES[subject.task]}.report", __package__).content(subject)
-        sections = [*content.sections, overview.curves(subject)]
+        content = inputs.task.report_content(inputs)
+        sections = [*content.sections, overview.curves(inputs)]
         sections += [
-            Section(f"Study: {name}", list(overview.study_figures(subject.task, rows)))
-            for name, rows in studies.items()
+            Section(f"Study: {name}", list(overview.study_figures(inputs.task, rows))) for name, rows in studies.items()
         ]
         script = (_HERE / "page.js").read_text(encoding="utf-8")
         templates = Environment(loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined)
         page = templates.get_template("page.html").render(
-            subject=subject,
+            inputs=inputs,
             digest=digest,
             version=__version__,
-            verdict=overview.verdict(subject),
-            account=overview.account(subject),
+            verdict=overview.verdict(inputs),
+            account=overview.account(inputs, content),
             content=content,
             sections=[section for section in sections if section.figures],
             script=Markup(script),
-            policy=_policy(script, subject.settings.tiles),
+            policy=_policy(script, inputs.settings.tiles),
         )
         workspace.save(workspace.report, page)
     say(f"  {workspace.report}")

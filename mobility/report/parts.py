@@ -10,6 +10,7 @@ import shapely
 from markupsafe import Markup
 
 from ..core.tables import Tables
+from ..core.task import Task
 from ..sources.settings import InputSettings
 from ..sources.shapes import list_shapes, read_features, read_roads
 from .settings import ReportSettings
@@ -18,9 +19,9 @@ from .settings import ReportSettings
 @dataclass(frozen=True)
 class ReportInputs:
     name: str
-    task: str
+    task: Task
     timezone: str
-    inputs: InputSettings
+    input: InputSettings
     settings: ReportSettings
     tables: Tables
     # What the last training recorded, if it was on these tables; else empty.
@@ -29,7 +30,7 @@ class ReportInputs:
 
     @property
     def shows_people(self) -> bool:
-        return self.settings.show_people or self.inputs.synthetic
+        return self.settings.show_people or self.input.synthetic
 
     @property
     def min_shared(self) -> int:
@@ -38,7 +39,7 @@ class ReportInputs:
     @cached_property
     def ground(self) -> np.ndarray:
         """The lines under every map: the roads, or else the outlines of given zones."""
-        inputs = self.inputs
+        inputs = self.input
         if inputs.roads:
             return read_roads(list_shapes(inputs.roads), inputs)[0]
         if inputs.zones and self.tables.has("areas"):
@@ -71,5 +72,6 @@ class Content:
     """A task's share of the page."""
 
     map: Figure | None = None
+    left_out: list[tuple[str, int, dict[str, int]]] = field(default_factory=list)  # what, how many, and their fates
     sections: list[Section] = field(default_factory=list)
     data: dict[str, Any] = field(default_factory=dict)  # for the page's script

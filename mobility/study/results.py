@@ -7,22 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..core.task import Task
 from ..export.files import to_csv
 from ..learning.statistics import bootstrap_interval, holm, paired_p
 from ..report.summary import HEADLINE_METRICS, figure
-from .trial import HEADLINE
 from .variants import Variant
 
 Trials = Sequence[dict[str, Any]]  # one per seed
-_CHOSEN_BY = {"next-location": "mrr", "destination": "log_loss"}
 
 
-def tabulate(task: str, variants: Sequence[Variant], trials: Sequence[Trials], with_baselines: bool) -> pd.DataFrame:
+def tabulate(task: Task, variants: Sequence[Variant], trials: Sequence[Trials], baselines: set[str]) -> pd.DataFrame:
     """A row per variant: test means and standard deviations over seeds, and tests against the first row."""
     entries = [(v.label, v.model.name, v.axis, v.value, runs) for v, runs in zip(variants, trials, strict=True)]
-    if with_baselines:  # which every trial scores
-        others = set(trials[0][0]["metrics"]["models"]) - {variant.model.name for variant in variants}
-        entries += [(name, name, None, None, trials[0]) for name in sorted(others)]
+    others = sorted(baselines - {variant.model.name for variant in variants})
+    entries += [(name, name, None, None, trials[0]) for name in others]  # every trial scores them
     keys = [key for key in HEADLINE_METRICS if key in trials[0][0]["metrics"]["models"][variants[0].model.name]]
 
     def over_seeds(runs: Trials, model: str, period: str, key: str) -> np.ndarray:
@@ -40,7 +38,7 @@ def tabulate(task: str, variants: Sequence[Variant], trials: Sequence[Trials], w
             "seeds": len(runs),
         }
         series = {key: over_seeds(runs, model, "models", key) for key in keys}
-        series[f"validation_{_CHOSEN_BY[task]}"] = over_seeds(runs, model, "validation", _CHOSEN_BY[task])
+        series[f"validation_{task.headline.chosen_by}"] = over_seeds(runs, model, "validation", task.headline.chosen_by)
         for key, values in series.items():
             row |= {key: values.mean(), f"{key}_sd": values.std(ddof=1) if len(values) > 1 else np.nan}
             if key in keys:
@@ -55,10 +53,10 @@ def tabulate(task: str, variants: Sequence[Variant], trials: Sequence[Trials], w
     return table.assign(**{f"{key}_p": holm(table[f"{key}_p"].to_numpy()) for key in keys})
 
 
-def cells(task: str, table: pd.DataFrame) -> list[list[str]]:
+def cells(task: Task, table: pd.DataFrame) -> list[list[str]]:
     """The table for people: a header row, then text."""
     keys = [column.removesuffix("_sd") for column in table if column.endswith("_sd")]
-    headline = HEADLINE[task][0]
+    headline = task.headline.metric
     lines = [
         [
             "variant",
@@ -98,6 +96,6 @@ def latex(lines: list[list[str]]) -> str:
     return f"\\begin{{tabular}}{{{columns}}}\n\\hline\n{header}\\hline\n{''.join(rows)}\\hline\n\\end{{tabular}}\n"
 
 
-def result_files(task: str, table: pd.DataFrame) -> dict[str, str]:
+def result_files(task: Task, table: pd.DataFrame) -> dict[str, str]:
     lines = cells(task, table)
     return {"results.md": markdown(lines), "results.csv": to_csv(table), "results.tex": latex(lines)}

@@ -1,7 +1,6 @@
 """Runs the trials that are missing, and records the study as nested MLflow runs."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,15 +14,12 @@ from ..engines.ray.settings import RaySettings
 from ..engines.ray.trials import side_by_side
 from ..learning.job import Job
 from .results import cells, result_files, tabulate
-from .settings import StudySettings
-from .trial import HEADLINE, run_trial
-from .variants import Variant
+from .trial import run_trial
+from .variants import StudyDesign
 
 
 def run_study(
-    study: StudySettings,
-    variants: Sequence[Variant],
-    task: str,
+    design: StudyDesign,
     base: Job,
     ray: RaySettings,
     workspace: Workspace,
@@ -31,6 +27,7 @@ def run_study(
     tags: dict[str, str],
 ) -> pd.DataFrame:
     """Nothing is registered or promoted."""
+    study, task, variants = design.study, design.task, design.variants()
     grid = [[replace(base, model=variant.model, seed=seed) for seed in study.seeds] for variant in variants]
     digests = [[job.digest() for job in row] for row in grid]
     # Equal trials run once, in this study or another.
@@ -74,15 +71,19 @@ def run_study(
                 for count, (digest, trial) in enumerate(finished, 1):
                     write_text(stored(digest), json.dumps(trial))
                     log(digest)
-                    update(f"{count} of {len(missing)}: {labels[digest]}, seed {jobs[digest].seed}")
+                    update(
+                        f"{count} of {len(missing)}: {labels[digest]}, seed {jobs[digest].seed}", count, len(missing)
+                    )
 
-        table = tabulate(task, variants, [[read(digest) for digest in row] for row in digests], study.name == "compare")
+        trials = [[read(digest) for digest in row] for row in digests]
+        baselines = set(trials[0][0]["metrics"]["models"]) if study.name == "compare" else design.listed_baselines()
+        table = tabulate(task, variants, trials, baselines)
         summary = json.dumps({"tables": base.tables.digest(), "rows": table.to_dict("records")})
         for name, text in {**result_files(task, table), "study.json": summary}.items():
             workspace.save(folder / name, text)
         registry.client.log_artifacts(parent, str(folder))
     full = cells(task, table)
-    shown = [0, full[0].index(HEADLINE[task][0]), -3, -2, -1]  # what fits a terminal
+    shown = [0, full[0].index(task.headline.metric), -3, -2, -1]  # what fits a terminal
     header, *lines = ([line[column] for column in shown] for line in full)
     show_table(header, lines)
     say(f"Saved as Markdown, CSV and LaTeX in {folder}")

@@ -13,7 +13,8 @@ from mobility.learning.statistics import bootstrap_interval, holm, paired_p
 from mobility.study import runner
 from mobility.study.results import latex, markdown
 from mobility.study.settings import StudySettings
-from mobility.study.variants import Designer
+from mobility.study.variants import StudyDesign
+from mobility.tasks import TASKS
 
 SMALL = ["model=remvl", "model.width=16", "model.feed_forward=16", "study.max_epochs=2", "study.seeds=2"]
 OWN = [
@@ -23,9 +24,9 @@ OWN = [
 ]
 
 
-def design(task, model, trips=(90, 100), **study):
-    build = partial(model_settings, task, where="test")
-    return Designer(StudySettings(**study), task, build({"name": model}), build, lambda: trips).variants()
+def design(task, model, tables=None, **study):
+    build = partial(model_settings, TASKS[task], where="test")
+    return StudyDesign(StudySettings(**study), TASKS[task], build({"name": model}), build, tables).variants()
 
 
 def test_ablate_has_the_papers_fourteen_each_a_different_model():
@@ -70,12 +71,12 @@ def test_sweep_covers_the_papers_axes_and_takes_the_users_values():
     ]
 
 
-def test_robustness_varies_the_training_share_and_then_the_width():
+def test_robustness_varies_the_training_share_and_then_the_width(taxis):
     variants = design("destination", "tprm", name="robustness")
     expected = [(share, 10) for share in range(50, 91, 10)] + [(60, width) for width in range(10, 51, 10)]
     assert [(variant.model.max_trips, variant.model.width) for variant in variants] == expected
     with pytest.raises(MobilityError, match=r"split\.validation"):
-        design("destination", "tprm", (80, 100), name="robustness")
+        design("destination", "tprm", taxis.tables, name="robustness")
 
 
 def test_a_misspelt_study_or_variant_is_refused():

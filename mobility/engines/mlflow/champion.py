@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from ...core.tables import Tables
+from ...core.task import Predictor, Task
 from ...serving.stored import Card
-from ...tasks import PREPARED, Predictor, load_predictor, training_of
 from .registry import Registry
 
 
-def challenge(registry: Registry, version: str, folder: Path, tables: Tables, config_path: str) -> str:
+def promote_if_better(
+    registry: Registry, task: Task, version: str, folder: Path, tables: Tables, config_path: str
+) -> str:
     """Move the alias only if `version` does at least as well on its own validation targets. Says what happened."""
     incumbent = registry.champion()
     if incumbent is None:
@@ -18,8 +20,7 @@ def challenge(registry: Registry, version: str, folder: Path, tables: Tables, co
     if registry.is_pinned():
         return f"Version {incumbent.version} stays the champion, since it is pinned. {switch}"
     card, champion = Card.load(folder), registry.load().get_raw_model()
-    training = training_of(card.task)
-    validation_from = tables.facts(PREPARED[card.task][0])["validation_from"]
+    validation_from = tables.facts(task.prepared[0])["validation_from"]
     obstacle = None
     if (champion.card.task, champion.card.question) != (card.task, card.question):
         obstacle = "it has other places or other inputs"
@@ -29,10 +30,10 @@ def challenge(registry: Registry, version: str, folder: Path, tables: Tables, co
         return f"Version {incumbent.version} stays the champion: {obstacle}, so the two cannot be compared. {switch}"
 
     def score(predictor: Predictor) -> float:
-        sums, counts = zip(*map(predictor.score_validation, training.validation_rows(tables)), strict=True)
+        sums, counts = zip(*map(predictor.score_validation, task.training.validation_rows(tables)), strict=True)
         return sum(sums) / sum(counts)
 
-    new, old = score(load_predictor(folder)), score(champion)
+    new, old = score(task.predictor(folder)), score(champion)
     scores = f"validation score {new:.4f} for version {version}, {old:.4f} for version {incumbent.version}"
     if new >= old:
         registry.set_champion(version)

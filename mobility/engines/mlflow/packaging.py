@@ -9,7 +9,7 @@ from mlflow.models import Model, ModelSignature
 from mlflow.models.utils import _save_example
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-from ...tasks import load_predictor
+from ...core.task import Predictor
 from .code import copy_package
 from .served import DEFAULT_TOP
 
@@ -30,8 +30,7 @@ SERVING_LIBRARIES = (
 )
 
 
-def package_model(folder: Path, destination: Path) -> None:
-    predictor = load_predictor(folder)
+def package_model(folder: Path, destination: Path, predictor: Predictor) -> None:
     example = predictor.example()
     answer = predictor.predict(example)
     types = {"i": "long", "f": "double", "b": "boolean"}

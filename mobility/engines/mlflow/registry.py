@@ -18,6 +18,7 @@ from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.pyfunc import PyFuncModel
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from ...core.task import Predictor
 from ...core.telemetry import set_defaults, without_credentials
 from ...core.workspace import Workspace
 from ...errors import MobilityError
@@ -125,10 +126,10 @@ class Registry:
         self.client.log_batch(run_id, [Metric(_metric_name(key), value, now, step) for key, value, step in numbers])
         self.client.log_dict(run_id, metrics, "metrics.json")
 
-    def register(self, run_id: str, folder: Path, tags: Mapping[str, str]) -> str:
+    def register(self, run_id: str, folder: Path, predictor: Predictor, tags: Mapping[str, str]) -> str:
         """Store a trained model's folder as a new version, and return its number."""
         with TemporaryDirectory() as scratch:
-            package_model(folder, Path(scratch, "model"))
+            package_model(folder, Path(scratch, "model"), predictor)
             self.client.log_artifacts(run_id, str(Path(scratch, "model")), "model")
         try:
             self.client.create_registered_model(self.model)

@@ -11,10 +11,10 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ...core import storage
+from ...core.task import Task
 from ...core.workspace import Workspace
 from ...errors import MobilityError
 from ...learning.job import Epoch, Job, Result, Worker
-from ...tasks import training_of
 from .connection import connected, in_this_process, settle_worker
 from .settings import RaySettings
 
@@ -23,7 +23,7 @@ _RESULT = "result.json"
 
 @dataclass(frozen=True)
 class _Assignment:
-    task: str
+    task: Task
     job: Job
     plan: Any
     epochs: Any  # a queue to the driver
@@ -34,7 +34,7 @@ class _Assignment:
 
 
 def train(
-    task: str,
+    task: Task,
     job: Job,
     plan: Any,
     settings: RaySettings,
@@ -47,7 +47,7 @@ def train(
     storage.remove(out)
     if settings.workers == 0:
         with in_this_process(settings):
-            return training_of(task).train(job, plan, Worker(on_epoch=on_epoch), out), out
+            return task.training.train(job, plan, Worker(on_epoch=on_epoch), out), out
 
     with (
         connected(settings, workspace) as home,
@@ -151,7 +151,7 @@ def _work(config: dict[str, Any]) -> None:
         out = Path(cleanup.enter_context(TemporaryDirectory()))
         outcome: object
         try:
-            outcome = asdict(training_of(assignment.task).train(assignment.job, assignment.plan, worker, out))
+            outcome = asdict(assignment.task.training.train(assignment.job, assignment.plan, worker, out))
         except MobilityError as error:
             outcome = str(error)  # trying again would not help
         if rank == 0:

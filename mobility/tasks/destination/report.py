@@ -25,14 +25,14 @@ _MOMENTS = {
 _FUNCTION_MODELS = {"nmf": "Regional functions", "tprm": "TPRM's regional functions"}
 
 
-def content(subject: ReportInputs) -> Content:
-    regions = subject.tables.read("regions").sort_by("rank").to_pandas().set_index("region_id")
+def content(inputs: ReportInputs) -> Content:
+    regions = inputs.tables.read("regions").sort_by("rank").to_pandas().set_index("region_id")
     regions["trips"] = regions["train_departures"] + regions["train_arrivals"]
     regions["label"] = regions["name"].fillna(_by_position(regions))
-    regions = regions[regions["trips"] >= subject.min_shared][:_MAX_DRAWN]
-    pairs = subject.tables.query(
+    regions = regions[regions["trips"] >= inputs.min_shared][:_MAX_DRAWN]
+    pairs = inputs.tables.query(
         f"""SELECT origin_id, destination_id, sum(trips) AS trips FROM flows WHERE origin_id != destination_id
-            GROUP BY 1, 2 HAVING sum(trips) >= {subject.min_shared} ORDER BY 3 DESC, 1, 2 LIMIT {10 * _FLOW_LINES}"""
+            GROUP BY 1, 2 HAVING sum(trips) >= {inputs.min_shared} ORDER BY 3 DESC, 1, 2 LIMIT {10 * _FLOW_LINES}"""
     ).to_pandas()
     pairs = pairs[pairs["origin_id"].isin(regions.index) & pairs["destination_id"].isin(regions.index)][:_FLOW_LINES]
     origins, destinations = (regions.loc[pairs[end]] for end in ("origin_id", "destination_id"))
@@ -44,26 +44,26 @@ def content(subject: ReportInputs) -> Content:
         )
     )
     trips = [
-        *_rhythms(subject),
+        *_rhythms(inputs),
         Figure("Top pairs", "Trips between two different regions.", table=[["pair", "trips"], *top[:_TOP]]),
     ]
     page = Content(sections=[Section("The trips", trips)])
     located, view = regions.dropna(subset="lon"), None
     if len(located):
-        view = View(subject, located["lon"], located["lat"], located["trips"], keep=0.98)
+        view = View(inputs, located["lon"], located["lat"], located["trips"], keep=0.98)
         drawn = origins["lon"].notna().to_numpy() & destinations["lon"].notna().to_numpy()
         start, end = ((side["lon"][drawn], side["lat"][drawn]) for side in (origins, destinations))
         lines = view.arcs(start, end, 2 + 14 * (pairs["trips"] / pairs["trips"].max()).to_numpy()[drawn] ** 2, "flow")
         picture = view.svg(_layer(view, located, shades(located["trips"].to_numpy())), view.ground("ground"), lines)
         caption = f"The {drawn.sum():,} busiest pairs, bending to the right of travel. Deeper blue has more trips."
         page.map = Figure("Observed flows", caption, picture, wide=True)
-    if subject.training:
-        figures = list(_precision(subject.training))
-        if view and subject.predictor:
-            figures.append(_explorer(subject, view, located, page.data))
+    if inputs.training:
+        figures = list(_precision(inputs.training))
+        if view and inputs.predictor:
+            figures.append(_explorer(inputs, view, located, page.data))
         page.sections += [
             Section("Predicted destinations", figures),
-            Section("What each region is for", list(_functions(subject, view, located, page.data))),
+            Section("What each region is for", list(_functions(inputs, view, located, page.data))),
         ]
     return page
 
@@ -78,13 +78,13 @@ def _layer(view: View, regions: pd.DataFrame, fills: list[str], name: str = "") 
     return group("places", view.places(shapes, regions["lon"], regions["lat"], fills, regions["label"].tolist()), name)
 
 
-def _rhythms(subject: ReportInputs) -> Iterator[Figure]:
-    departures = subject.tables.query("SELECT hour_of_week AS hour, sum(trips) AS n FROM flows GROUP BY 1")
+def _rhythms(inputs: ReportInputs) -> Iterator[Figure]:
+    departures = inputs.tables.query("SELECT hour_of_week AS hour, sum(trips) AS n FROM flows GROUP BY 1")
     # Converting each quarter of an hour once is far cheaper than converting each trip.
     quarters = """SELECT date_bin(INTERVAL '15 minutes', finished_at) AS at, count(*) AS n
                   FROM trips WHERE finished_at IS NOT NULL GROUP BY 1"""
-    arrivals = subject.tables.query(
-        f"SELECT date_part('hour', {subject.local('at')}) AS hour, sum(n) AS n FROM ({quarters}) GROUP BY 1"
+    arrivals = inputs.tables.query(
+        f"SELECT date_part('hour', {inputs.local('at')}) AS hour, sum(n) AS n FROM ({quarters}) GROUP BY 1"
     )
     weekly = np.bincount(departures["hour"], departures["n"], WEEK_HOURS)
     yield Figure("Departures through the week", "", charts.week({"": weekly}, "trips"), wide=True)
@@ -118,9 +118,9 @@ def _precision(training: dict[str, Any]) -> Iterator[Figure]:
     yield Figure("Beyond the regions", caption, table=[["model", "between regions", "all trips", "error (km)"], *rows])
 
 
-def _explorer(subject: ReportInputs, view: View, regions: pd.DataFrame, data: dict[str, Any]) -> Figure:
-    assert subject.predictor is not None
-    model, data["destinations"] = subject.predictor(), []
+def _explorer(inputs: ReportInputs, view: View, regions: pd.DataFrame, data: dict[str, Any]) -> Figure:
+    assert inputs.predictor is not None
+    model, data["destinations"] = inputs.predictor(), []
     for moment in _MOMENTS.values():
         ranked = model.predict(pd.DataFrame({"origin_zone": regions.index, "started_at": moment}), top=_TOP)
         ranked["to"] = regions.index.get_indexer(ranked["region_id"])
@@ -144,13 +144,13 @@ def _explorer(subject: ReportInputs, view: View, regions: pd.DataFrame, data: di
 
 
 def _functions(
-    subject: ReportInputs, view: View | None, regions: pd.DataFrame, data: dict[str, Any]
+    inputs: ReportInputs, view: View | None, regions: pd.DataFrame, data: dict[str, Any]
 ) -> Iterator[Figure]:
-    functions = subject.tables.read("functions").to_pandas().sort_values(["function", "rank"])
+    functions = inputs.tables.read("functions").to_pandas().sort_values(["function", "rank"])
     # A category that weighs next to nothing in a function is no part of what it means.
     heaviest = functions.groupby(["model", "function"])["weight"].transform("max")
     functions["category"] = functions["category"].where(functions["weight"] > 0.02 * heaviest)
-    leading = subject.tables.query(
+    leading = inputs.tables.query(
         """SELECT model, region_id, slot, slot_name, first_value("function" ORDER BY share DESC, "function") AS leader
            FROM region_functions GROUP BY 1, 2, 3, 4"""
     ).to_pandas()

@@ -19,26 +19,28 @@ _MAX_DRAWN = 6000
 _EXAMPLES, _EXAMPLE_VISITS = 4, 5
 
 
-def content(subject: ReportInputs) -> Content:
-    page = Content(sections=[Section("The fixes", list(fix_figures(subject)))] if subject.inputs.fixes else [])
-    if not subject.tables.count("visits"):
+def content(inputs: ReportInputs) -> Content:
+    page = Content(sections=[Section("The fixes", list(fix_figures(inputs)))] if inputs.input.fixes else [])
+    fates = inputs.tables.read("users", ["reason"])["reason"].to_pandas().fillna("kept").value_counts()
+    page.left_out.append(("People", fates.sum(), {"kept": 0, **fates.to_dict()}))
+    if not inputs.tables.count("visits"):
         return page
-    page.sections.append(Section("The visits", list(visit_figures(subject))))
-    places = subject.tables.read("places", where="train_visits > 0").sort_by("place_id").to_pandas()
+    page.sections.append(Section("The visits", list(visit_figures(inputs))))
+    places = inputs.tables.read("places", where="train_visits > 0").sort_by("place_id").to_pandas()
     if len(places):
-        places["community"] = find_communities(place_graph(subject.tables, places["place_id"].to_numpy()), 0)
+        places["community"] = find_communities(place_graph(inputs.tables, places["place_id"].to_numpy()), 0)
         page.sections.append(Section("Communities", list(_community_figures(places))))
-    shared = places[(places["train_users"] >= subject.min_shared) & places["lon"].notna()]
+    shared = places[(places["train_users"] >= inputs.min_shared) & places["lon"].notna()]
     shared = shared.nlargest(_MAX_DRAWN, "train_visits").set_index("place_id")
     if len(shared):
-        view = _view(subject, shared)
+        view = _view(inputs, shared)
         shapes = shapely.from_wkb(shared["geometry"])
         titles = [f"{place.train_visits:,} visits by {place.train_users:,} people" for place in shared.itertuples()]
 
         def layer(fills: list[str]) -> Markup:
             return group("places", view.places(shapes, shared["lon"], shared["lat"], fills, titles))
 
-        hidden = f" Places that fewer than {subject.min_shared} people visit are not drawn." * (subject.min_shared > 1)
+        hidden = f" Places that fewer than {inputs.min_shared} people visit are not drawn." * (inputs.min_shared > 1)
         caption = f"{len(shared):,} of {len(places):,} places; deeper blue has more visits in training.{hidden}"
         visits = view.svg(layer(shades(shared["train_visits"].to_numpy())), view.ground("ground"))
         page.map = Figure("Where people stay", caption, visits, wide=True)
@@ -52,15 +54,15 @@ def content(subject: ReportInputs) -> Content:
             wide=True,
         )
         page.sections[-1] = Section("Communities", [coloured, *page.sections[-1].figures])
-    if subject.training:
-        page.sections.append(Section("Where the model is right", list(accuracy_figures(subject))))
-        if subject.predictor and len(shared):
-            page.sections.append(Section("Example predictions", list(_examples(subject, shared))))
+    if inputs.training:
+        page.sections.append(Section("Where the model is right", list(accuracy_figures(inputs))))
+        if inputs.predictor and len(shared):
+            page.sections.append(Section("Example predictions", list(_examples(inputs, shared))))
     return page
 
 
-def _view(subject: ReportInputs, places: pd.DataFrame) -> View:
-    return View(subject, places["lon"], places["lat"], places["train_visits"], keep=0.94)
+def _view(inputs: ReportInputs, places: pd.DataFrame) -> View:
+    return View(inputs, places["lon"], places["lat"], places["train_visits"], keep=0.94)
 
 
 def _community_figures(places: pd.DataFrame) -> Iterator[Figure]:
@@ -79,21 +81,21 @@ def _community_figures(places: pd.DataFrame) -> Iterator[Figure]:
         yield Figure("Distances within communities", f"The median is {np.median(spans_km):.1f} km.{longest}", chart)
 
 
-def _real_histories(subject: ReportInputs) -> Iterator[tuple[str, pd.DataFrame, str | None]]:
+def _real_histories(inputs: ReportInputs) -> Iterator[tuple[str, pd.DataFrame, str | None]]:
     """Some people's visits up to their last test target."""
-    users = subject.tables.read("users", ["user_id"], "test_targets > 0").sort_by("user_id")["user_id"]
+    users = inputs.tables.read("users", ["user_id"], "test_targets > 0").sort_by("user_id")["user_id"]
     for user in users[:_EXAMPLES].to_pylist():
         quoted = user.replace("'", "''")
-        visits = subject.tables.read("visits", where=f"user_id = '{quoted}'").sort_by("position").to_pandas()
+        visits = inputs.tables.read("visits", where=f"user_id = '{quoted}'").sort_by("position").to_pandas()
         target = visits[visits["is_target"]].index[-1]
         history = visits[:target].assign(arrival_at=visits["started_at"][target])
         yield user, history, visits["place_id"][target]
 
 
-def _invented_histories(subject: ReportInputs, shared: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, str | None]]:
+def _invented_histories(inputs: ReportInputs, shared: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, str | None]]:
     """Days drawn at random from the shared places, so that no real person's day is shown."""
     random, weights = np.random.default_rng(0), shared["train_users"] / shared["train_users"].sum()
-    times = pd.date_range("2024-01-08 08:00", periods=_EXAMPLE_VISITS + 1, freq="150min", tz=subject.timezone)
+    times = pd.date_range("2024-01-08 08:00", periods=_EXAMPLE_VISITS + 1, freq="150min", tz=inputs.timezone)
     for number in range(_EXAMPLES if len(shared) >= 3 else 0):
         walk = random.choice(shared.index, 3, replace=False, p=weights)[[0, 1, 2, 0, 1]]
         spans = {
@@ -105,13 +107,13 @@ def _invented_histories(subject: ReportInputs, shared: pd.DataFrame) -> Iterator
         yield f"Invented person {number + 1}", history, None
 
 
-def _examples(subject: ReportInputs, shared: pd.DataFrame) -> Iterator[Figure]:
-    assert subject.predictor is not None
-    model = subject.predictor()
-    histories = _real_histories(subject) if subject.shows_people else _invented_histories(subject, shared)
+def _examples(inputs: ReportInputs, shared: pd.DataFrame) -> Iterator[Figure]:
+    assert inputs.predictor is not None
+    model = inputs.predictor()
+    histories = _real_histories(inputs) if inputs.shows_people else _invented_histories(inputs, shared)
     for title, history, truth in histories:
         ranked = model.predict(history, top=10)
-        ranked = ranked[ranked["lon"].notna() & (ranked["place_id"].isin(shared.index) | subject.shows_people)][:3]
+        ranked = ranked[ranked["lon"].notna() & (ranked["place_id"].isin(shared.index) | inputs.shows_people)][:3]
         recent = (
             history[-_EXAMPLE_VISITS:]
             .dropna(subset="lon")
@@ -120,7 +122,7 @@ def _examples(subject: ReportInputs, shared: pd.DataFrame) -> Iterator[Figure]:
         if recent.empty or ranked.empty:
             continue
         lon, lat = (np.concatenate([recent[axis], ranked[axis]]) for axis in ("lon", "lat"))
-        view = View(subject, lon, lat, np.ones(len(lon)), keep=1)
+        view = View(inputs, lon, lat, np.ones(len(lon)), keep=1)
         path, here = (
             recent[["lon", "lat"]].to_numpy().T,
             np.tile(recent[["lon", "lat"]].to_numpy()[-1:].T, len(ranked)),

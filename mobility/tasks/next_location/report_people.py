@@ -16,8 +16,8 @@ _PERIODS = {"morning": 7, "noon": 11, "afternoon": 14, "evening": 18, "late nigh
 _PLACES_PER_USER = "SELECT user_id, count(DISTINCT place_id) AS places FROM visits GROUP BY user_id"
 
 
-def _ask(subject: ReportInputs, sql: str) -> pd.DataFrame:
-    return subject.tables.query(sql).to_pandas()
+def _ask(inputs: ReportInputs, sql: str) -> pd.DataFrame:
+    return inputs.tables.query(sql).to_pandas()
 
 
 def _short(value: float, units: dict[int, str]) -> str:
@@ -25,8 +25,8 @@ def _short(value: float, units: dict[int, str]) -> str:
     return f"{value / size:g}{units[size]}"
 
 
-def fix_figures(subject: ReportInputs) -> Iterator[Figure]:
-    intervals = subject.tables.facts("stays")["intervals"]
+def fix_figures(inputs: ReportInputs) -> Iterator[Figure]:
+    intervals = inputs.tables.facts("stays")["intervals"]
     for title, name, edges, units in (
         ("Time between fixes", "gaps", GAP_EDGES_S, {1: "s", 60: "min", 3600: "h"}),
         ("Distance between fixes", "steps", STEP_EDGES_M, {1: "m", 1000: "km"}),
@@ -42,13 +42,13 @@ def fix_figures(subject: ReportInputs) -> Iterator[Figure]:
             )
 
 
-def visit_figures(subject: ReportInputs) -> Iterator[Figure]:
-    spread = _ask(subject, f"SELECT places, count(*) AS users FROM ({_PLACES_PER_USER}) GROUP BY places")
+def visit_figures(inputs: ReportInputs) -> Iterator[Figure]:
+    spread = _ask(inputs, f"SELECT places, count(*) AS users FROM ({_PLACES_PER_USER}) GROUP BY places")
     chart = charts.histogram(spread["places"].to_numpy(), "distinct places", "people", spread["users"])
     yield Figure("Places per person", f"On average {np.average(spread['places'], weights=spread['users']):.0f}.", chart)
 
     ranks = _ask(
-        subject,
+        inputs,
         """SELECT rank, sum(share) AS total FROM (
                SELECT row_number() OVER (PARTITION BY user_id ORDER BY n DESC) AS rank,
                       1.0 * n / sum(n) OVER (PARTITION BY user_id) AS share
@@ -69,9 +69,9 @@ def visit_figures(subject: ReportInputs) -> Iterator[Figure]:
         chart,
     )
 
-    start = subject.local("started_at")
+    start = inputs.local("started_at")
     hour = f"(date_part('dow', {start}) + 6) % 7 * 24 + date_part('hour', {start})"
-    arrivals = _ask(subject, f"SELECT activity, {hour} AS hour, count(*) AS n FROM visits GROUP BY 1, 2")
+    arrivals = _ask(inputs, f"SELECT activity, {hour} AS hour, count(*) AS n FROM visits GROUP BY 1, 2")
     series = {
         name: np.bincount(rows["hour"], rows["n"], WEEK_HOURS)
         for name in ACTIVITIES
@@ -82,18 +82,18 @@ def visit_figures(subject: ReportInputs) -> Iterator[Figure]:
     yield Figure("Arrivals through the week", caption, charts.week(series, "visits begun"), wide=True)
 
 
-def accuracy_figures(subject: ReportInputs) -> Iterator[Figure]:
+def accuracy_figures(inputs: ReportInputs) -> Iterator[Figure]:
     # The model's name may be a user's path, so it is matched here and not in SQL.
     hits = _ask(
-        subject,
-        f"""SELECT model, date_part('hour', {subject.local("p.started_at")}) AS hour, activity, places, count(*) AS n,
+        inputs,
+        f"""SELECT model, date_part('hour', {inputs.local("p.started_at")}) AS hour, activity, places, count(*) AS n,
                    sum(CASE WHEN rank = 1 THEN 1.0 / CAST(ties AS DOUBLE) ELSE 0 END) AS hits
             FROM predictions p JOIN visits v ON p.user_id = v.user_id AND p.position = v.position
                  JOIN ({_PLACES_PER_USER}) u ON p.user_id = u.user_id GROUP BY 1, 2, 3, 4""",
     )
     if hits.empty:
         return
-    own = subject.training["model"]
+    own = inputs.training["model"]
     names = {own: own.rpartition("/")[2], "recent-markov": "recent-markov"}
 
     def accuracy(rows: pd.DataFrame, by: str, over: object) -> pd.Series:

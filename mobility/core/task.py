@@ -1,0 +1,102 @@
+"""A question that the product answers. Generic code is handed a Task, and never asks which one it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+    from ..learning.job import Job, Result, Worker
+    from ..learning.settings import ModelSettings
+    from ..report.parts import Content, ReportInputs
+    from ..study.variants import StudyDesign, Variant
+    from .tables import Tables
+
+
+class Training(Protocol):
+    """A task's module `train`."""
+
+    def plan(self, job: Job) -> Any:
+        """On the driver, once: check that there is enough data, and fit what all workers share."""
+
+    def train(self, job: Job, plan: Any, worker: Worker, out: Path) -> Result:
+        """On each worker: write its rows to out/tables/NAME/RANK.parquet; the first also writes out/model."""
+
+    def validation_rows(self, tables: Tables) -> Iterator[pa.Table]:
+        """What `Predictor.score_validation` takes, a bounded part at a time."""
+
+
+class Predictor(Protocol):
+    """A task's class `predictor.Predictor`, built from a model's folder."""
+
+    INPUT: Mapping[str, str]  # column to MLflow type; none but `started_at` is declared as required
+    OUTPUT: Mapping[str, str]
+
+    def predict(self, rows: pd.DataFrame, top: int = 5) -> pd.DataFrame: ...
+
+    def example(self) -> pd.DataFrame:
+        """A synthetic input."""
+
+    def score_validation(self, rows: pa.Table) -> tuple[float, float]:
+        """The sum of the validation score (higher is better) and the number of targets.
+
+        Later releases call this on stored models, so what it takes may only grow.
+        """
+
+
+@dataclass(frozen=True)
+class Headline:
+    """The metric that leads reports and studies: how often the truth is among the first `k` guesses."""
+
+    metric: str
+    k: int
+    meaning: str  # completes "The model ..."
+    group_column: str  # of `predictions`; the bootstrap draws these groups
+    group_name: str
+    chosen_by: str  # the validation metric that studies show
+    counted_column: str | None = None  # of `predictions`: which rows count, if not all do
+
+
+@dataclass(frozen=True)
+class Task:
+    """Light to import: the modules `settings`, `train`, `predictor` and `report` of `package` load when used."""
+
+    name: str
+    package: str
+    title: str
+    inputs: tuple[str, ...]  # the keys of `input` that can be its main one
+    prepared: tuple[str, ...]  # the tables that training reads; the first carries the facts of `prepare`
+    headline: Headline
+    papers_models: tuple[str, ...]  # what the study `compare` trains
+    baselines: tuple[str, ...] = ()  # scored beside every model, and never trained
+    sweep: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # a setting and its values
+    # By model: a label and the settings that it changes. Other models leave out each value of `without` in turn.
+    ablations: Mapping[str, Mapping[str, dict[str, Any]]] = field(default_factory=dict)
+    studies: Mapping[str, Callable[[StudyDesign], Iterator[Variant]]] = field(default_factory=dict)  # further ones
+
+    def module(self, name: str) -> ModuleType:
+        return import_module(f"{self.package}.{name}")
+
+    @property
+    def default_model(self) -> str:
+        return self.module("settings").DEFAULT_MODEL
+
+    def settings_class(self, model: str) -> type[ModelSettings]:
+        return self.module("settings").settings_class(model)
+
+    @property
+    def training(self) -> Training:
+        return self.module("train")
+
+    def predictor(self, folder: Path) -> Predictor:
+        return self.module("predictor").Predictor(folder)
+
+    def report_content(self, inputs: ReportInputs) -> Content:
+        return self.module("report").content(inputs)
