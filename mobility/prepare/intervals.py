@@ -9,20 +9,18 @@ STEP_EDGES_M = (5, 10, 20, 50, 100, 200, 500, 1000, 2000, 10_000)
 _PAIRS_PER_USER = 5000
 
 
-def count_intervals(
-    user: np.ndarray, bounds: np.ndarray, seconds: np.ndarray, lon: np.ndarray, lat: np.ndarray
-) -> dict[str, np.ndarray]:
+def count_intervals(bounds: np.ndarray, time: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> dict[str, np.ndarray]:
     """Pairs of fixes up to each edge, and beyond the last. Long traces are sampled evenly, and weighted."""
     pairs = np.maximum(np.diff(bounds) - 1, 0)
     stride = pairs // _PAIRS_PER_USER + 1
     drawn = pairs // stride
-    first = np.repeat(bounds[:-1], drawn)
-    first += (np.arange(len(first)) - np.repeat(np.cumsum(drawn) - drawn, drawn)) * np.repeat(stride, drawn)
+    first, weight = np.repeat(bounds[:-1], drawn), np.repeat(stride, drawn)
+    first += (np.arange(len(first)) - np.repeat(np.cumsum(drawn) - drawn, drawn)) * weight
     apart = {
-        "gaps": (GAP_EDGES_S, seconds[first + 1] - seconds[first]),
+        "gaps": (GAP_EDGES_S, time[first + 1] // 1_000_000 - time[first] // 1_000_000),
         "steps": (STEP_EDGES_M, distance_m(lon[first], lat[first], lon[first + 1], lat[first + 1])),
     }
     return {
-        name: np.bincount(np.searchsorted(edges, values), stride[user[first]], len(edges) + 1).astype(np.int64)
+        name: np.bincount(np.searchsorted(edges, values), weight, len(edges) + 1).astype(np.int64)
         for name, (edges, values) in apart.items()
     }

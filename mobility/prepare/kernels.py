@@ -1,80 +1,121 @@
-"""The loops over fixes, compiled. Fixes are sorted by user and time; user u's are bounds[u] to bounds[u + 1]."""
+"""The loops over fixes, compiled. Fixes are sorted by user and time; user u's are bounds[u] to bounds[u + 1].
+
+They are plain loops into arrays that the caller made, since array expressions and lists take seconds to compile.
+"""
+
+import math
 
 import numba
 import numpy as np
 
 from ..core.geometry import METRES_PER_DEGREE, distance_m
 
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 _distance_m = numba.njit(distance_m)
 _LONGEST_SPIKE = 3  # fixes
 _SMALLEST_SPIKE_M = 200.0
 
 
-@numba.njit(inline="always")
-def _apart(lon: np.ndarray, lat: np.ndarray, a: int, b: int, metres: float) -> bool:
-    """Whether two fixes are at least this far apart. Most are so close that a bound settles it."""
-    if (abs(lon[a] - lon[b]) + abs(lat[a] - lat[b])) * METRES_PER_DEGREE < metres:
-        return False
-    return _distance_m(lon[a], lat[a], lon[b], lat[b]) >= metres
+@numba.njit
+def _surely_within(east: float, north: float, metres: float, cos_lat: float) -> bool:
+    """Whether an offset in degrees is shorter than this, by a bound that needs no trigonometry."""
+    widest = cos_lat + math.radians(abs(north))
+    return (east * widest) ** 2 + north**2 < (metres / METRES_PER_DEGREE) ** 2
 
 
-@numba.njit(cache=True)
-def find_duplicates(
-    user: np.ndarray, time: np.ndarray, lon: np.ndarray, lat: np.ndarray, accuracy: np.ndarray
-) -> np.ndarray:
+@numba.njit
+def _metres(lon: np.ndarray, lat: np.ndarray, a: int, b: int) -> float:
+    return _distance_m(lon[a], lat[a], lon[b], lat[b])
+
+
+@kernel
+def drop(rejected: np.ndarray, bounds: np.ndarray, time: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> None:
+    """Move the other fixes to the front, and `bounds` with them."""
+    kept = first = 0
+    for user in range(1, len(bounds)):
+        for fix in range(first, bounds[user]):
+            time[kept], lon[kept], lat[kept] = time[fix], lon[fix], lat[fix]
+            kept += not rejected[fix]
+        first, bounds[user] = bounds[user], kept
+
+
+@kernel
+def mark_duplicates(
+    duplicate: np.ndarray, bounds: np.ndarray, time: np.ndarray, lon: np.ndarray, lat: np.ndarray, accuracy: np.ndarray
+) -> None:
     """Of a user's fixes at one instant, the most accurate survives, then the one furthest west and south."""
-    duplicate = np.zeros(len(time), np.bool_)
-    best = 0
-    for fix in range(1, len(time)):
-        if time[fix] != time[best] or user[fix] != user[best]:
-            best = fix
-        elif (accuracy[fix], lon[fix], lat[fix]) < (accuracy[best], lon[best], lat[best]):
-            duplicate[best], best = True, fix
-        else:
-            duplicate[fix] = True
-    return duplicate
+    for user in range(len(bounds) - 1):
+        best = bounds[user]
+        for fix in range(best + 1, bounds[user + 1]):
+            if time[fix] != time[best]:
+                best = fix
+            elif (accuracy[fix], lon[fix], lat[fix]) < (accuracy[best], lon[best], lat[best]):
+                duplicate[best], best = True, fix
+            else:
+                duplicate[fix] = True
 
 
-@numba.njit(cache=True)
-def find_spikes(
-    bounds: np.ndarray, time: np.ndarray, lon: np.ndarray, lat: np.ndarray, metres_per_tick: float
-) -> np.ndarray:
+@numba.njit
+def _too_fast(time: np.ndarray, lon: np.ndarray, lat: np.ndarray, a: int, b: int, metres_per_tick: float) -> bool:
+    return _metres(lon, lat, a, b) >= max(_SMALLEST_SPIKE_M, (time[b] - time[a]) * metres_per_tick)
+
+
+@kernel
+def mark_spikes(
+    spike: np.ndarray, bounds: np.ndarray, time: np.ndarray, lon: np.ndarray, lat: np.ndarray, metres_per_tick: float
+) -> None:
     """Up to three fixes that leave the track impossibly fast and come back, or that hang off one of its ends."""
-
-    def impossible(a: int, b: int) -> bool:
-        return _apart(lon, lat, a, b, max(_SMALLEST_SPIKE_M, (time[b] - time[a]) * metres_per_tick))
-
-    def metres(a: int, b: int) -> float:
-        return _distance_m(lon[a], lat[a], lon[b], lat[b])
-
-    spike = np.zeros(len(time), np.bool_)
     for user in range(len(bounds) - 1):
         first, end = bounds[user], bounds[user + 1]
-        before = first
+        before, kept = first, end - first
         for fix in range(first + 1, end):
             if spike[fix]:
                 continue
-            if _apart(lon, lat, before, fix, _SMALLEST_SPIKE_M):
+            if not _surely_within(lon[fix] - lon[before], lat[fix] - lat[before], _SMALLEST_SPIKE_M, 1.0):
+                out_m = _metres(lon, lat, before, fix)
                 for after in range(fix + 1, min(fix + _LONGEST_SPIKE + 1, end)):
-                    returns = 2 * metres(before, after) < min(metres(before, fix), metres(after - 1, after))
-                    too_fast = impossible(before, fix) or impossible(after - 1, after)
-                    if returns and too_fast and not impossible(before, after):
+                    if (
+                        out_m >= _SMALLEST_SPIKE_M
+                        and 2 * _metres(lon, lat, before, after) < min(out_m, _metres(lon, lat, after - 1, after))
+                        and not _too_fast(time, lon, lat, before, after, metres_per_tick)
+                        and (
+                            _too_fast(time, lon, lat, before, fix, metres_per_tick)
+                            or _too_fast(time, lon, lat, after - 1, after, metres_per_tick)
+                        )
+                    ):
                         spike[fix:after] = True
+                        kept -= after - fix
                         break
             if not spike[fix]:
                 before = fix
-        kept = first + np.flatnonzero(~spike[first:end])
         # At an end there is no way back to compare with, so the shorter side of the jump is blamed.
-        for size in range(1, min(_LONGEST_SPIKE, (len(kept) - 1) // 2) + 1):
-            if impossible(kept[size - 1], kept[size]):
-                spike[kept[:size]] = True
-            if impossible(kept[-size - 1], kept[-size]):
-                spike[kept[-size:]] = True
-    return spike
+        head, tail = first, end - 1
+        for _ in range(min(_LONGEST_SPIKE, (kept - 1) // 2)):
+            after, before = head + 1, tail - 1
+            while spike[after]:
+                after += 1
+            while spike[before]:
+                before -= 1
+            if _too_fast(time, lon, lat, head, after, metres_per_tick):
+                spike[first:after] = True
+            if _too_fast(time, lon, lat, before, tail, metres_per_tick):
+                spike[tail:end] = True
+            head, tail = after, before
 
 
-@numba.njit(cache=True)
-def find_stays(
+@kernel
+def mark_periods(starts: np.ndarray, bounds: np.ndarray, time: np.ndarray, ticks: int) -> None:
+    """Each user's first fix in every period of this length."""
+    for user in range(len(bounds) - 1):
+        ends = 0
+        for fix in range(bounds[user], bounds[user + 1]):
+            if fix == bounds[user] or time[fix] >= ends:
+                starts[fix], ends = True, (time[fix] // ticks + 1) * ticks
+
+
+@kernel
+def find_paper_stays(
+    found: np.ndarray,
     bounds: np.ndarray,
     time: np.ndarray,
     lon: np.ndarray,
@@ -82,23 +123,29 @@ def find_stays(
     radius_m: float,
     min_duration: int,
     max_gap: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Per stay: its first fix, its last fix inside and the fix that ends it; and its mean lon and lat."""
-    fixes, centres = [], []
+) -> int:
+    """Fill `found` with stays, and count them. A stay lasts until a fix is `radius_m` from its first one."""
+    count = 0
     for user in range(len(bounds) - 1):
         anchor, end = bounds[user], bounds[user + 1]
-        for fix in range(anchor + 1, end + 1):
-            silent = fix == end or time[fix] - time[fix - 1] > max_gap
-            if not silent and not _apart(lon, lat, anchor, fix, radius_m):
-                continue
-            closing = fix - 1 if silent else fix
-            if time[closing] - time[anchor] >= min_duration:
-                # Offsets from the anchor, so that the mean holds across the date line.
-                east = ((lon[anchor:fix] - lon[anchor] + 180) % 360 - 180).mean()
-                centre = lon[anchor] + east
-                fixes.append((anchor, fix - 1, closing))
-                centres.append((centre - 360 * round(centre / 360), lat[anchor:fix].mean()))
+        while anchor < end:
+            fix, silent, cos_lat = anchor + 1, True, math.cos(math.radians(lat[anchor]))
+            while fix < end and time[fix] - time[fix - 1] <= max_gap:
+                near = _surely_within(lon[fix] - lon[anchor], lat[fix] - lat[anchor], radius_m, cos_lat)
+                if not near and _distance_m(lon[anchor], lat[anchor], lon[fix], lat[fix]) >= radius_m:
+                    silent = False
+                    break
+                fix += 1
+            finished = time[fix - 1 if silent else fix]
+            if finished - time[anchor] >= min_duration:
+                east = north = 0.0
+                for inside in range(anchor, fix):
+                    # Offsets from the anchor, so that the mean holds across the date line.
+                    east += (lon[inside] - lon[anchor] + 180) % 360 - 180
+                    north += lat[inside]
+                centre, stay = lon[anchor] + east / (fix - anchor), found[count]
+                stay.first, stay.last, stay.finished = anchor, fix - 1, finished
+                stay.lon, stay.lat = centre - 360 * round(centre / 360), north / (fix - anchor)
+                count += 1
             anchor = fix
-    if not fixes:
-        return np.zeros((0, 3), np.int64), np.zeros((0, 2))
-    return np.array(fixes), np.array(centres)
+    return count

@@ -1,6 +1,7 @@
 """Cleans whole users' fixes and finds their stays, in Arrow. Spark's tasks and `mobility predict` both call this."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -11,15 +12,15 @@ import pyarrow.compute as pc
 from ..core.clock import DAY_S, INSTANT, local_seconds
 from ..core.tables import SCHEMAS
 from ..sources.rows import REASON
-from ..sources.values import to_numpy
+from . import kernels
 from .intervals import count_intervals
-from .kernels import find_duplicates, find_spikes, find_stays
 from .limits import check_user_fixes
 from .quality import DUPLICATE
 from .settings import CleanRules, StayRules
 
 _TICK = timedelta(microseconds=1)
-_QUARTER_HOUR_S = 900
+# A stay's first and last fix, when it finished, and its centre.
+_STAY = np.dtype([("first", "i8"), ("last", "i8"), ("finished", "i8"), ("lon", "f8"), ("lat", "f8")])
 
 
 @dataclass(frozen=True)
@@ -34,64 +35,91 @@ def analyse_traces(fixes: pa.Table, clean: CleanRules, rules: StayRules, timezon
     """`fixes` holds typed rows, with all the rows of each of its users, in any order."""
     users = fixes["user_id"].dictionary_encode().combine_chunks()
     user_ids = users.dictionary
-    user = np.asarray(users.indices.fill_null(len(user_ids)))
-    time = np.asarray(fixes["time"].cast(pa.int64()).fill_null(0))
-    lon, lat = to_numpy(fixes["lon"]), to_numpy(fixes["lat"])
-    accuracy = to_numpy(fixes["accuracy_m"])
+    user = np.asarray(_filled(users.indices, len(user_ids)))
+    time, lon, lat = _copied(fixes["time"].cast(pa.int64())), _copied(fixes["lon"]), _copied(fixes["lat"])
+    measured = fixes["accuracy_m"].null_count < len(fixes)
+    accuracy = _copied(_filled(fixes["accuracy_m"], np.inf)) if measured else np.zeros(len(fixes))
     counts = Counter({row["values"]: row["counts"] for row in pc.value_counts(fixes[REASON].drop_null()).to_pylist()})
-    read_per_user = np.bincount(user, minlength=len(user_ids))[: len(user_ids)]
+    unusable = np.asarray(fixes[REASON].is_valid()) if counts else np.zeros(len(time), bool)
+    if measured and clean.max_accuracy_m is not None:
+        poor = ~unusable & (accuracy > clean.max_accuracy_m) & (accuracy < np.inf)
+        counts["poor accuracy"], unusable = int(np.count_nonzero(poor)), unusable | poor
+
+    bounds, order = _sort_order(user, time, len(user_ids))
+    read_per_user = np.diff(bounds)
     check_user_fixes(read_per_user.max(initial=0))
+    if order is not None:
+        time, lon, lat, accuracy, unusable = (column[order] for column in (time, lon, lat, accuracy, unusable))
+    if unusable.any():
+        accuracy = accuracy[~unusable]
+        kernels.drop(unusable, bounds, time, lon, lat)
 
-    usable = np.asarray(fixes[REASON].is_null())
-    if clean.max_accuracy_m is not None:
-        poor = usable & (accuracy > clean.max_accuracy_m)
-        counts["poor accuracy"], usable = int(poor.sum()), usable & ~poor
-    rows = np.lexsort((time, user))
-    rows = rows[usable[rows]]
-    user, time, lon, lat = user[rows], time[rows], lon[rows], lat[rows]
-
-    def reject(reason: str, broken: np.ndarray) -> None:
-        nonlocal user, time, lon, lat
-        counts[reason] = int(broken.sum())
+    def reject(reason: str, mark: Callable[..., None], *rule: object) -> None:
+        marked = np.zeros(bounds[-1], bool)
+        mark(marked, bounds, time, lon, lat, *rule)
+        counts[reason] = int(np.count_nonzero(marked))
         if counts[reason]:
-            user, time, lon, lat = (column[~broken] for column in (user, time, lon, lat))
+            kernels.drop(marked, bounds, time, lon, lat)
 
-    def bounds() -> np.ndarray:
-        return np.searchsorted(user, np.arange(len(user_ids) + 1, dtype=user.dtype))
-
-    reject(DUPLICATE, find_duplicates(user, time, lon, lat, np.nan_to_num(accuracy[rows], nan=np.inf)))
+    reject(DUPLICATE, kernels.mark_duplicates, accuracy)
     if clean.max_speed_kmh is not None:
-        reject("speed spike", find_spikes(bounds(), time, lon, lat, clean.max_speed_kmh / 3.6e6))
-    counts[None] = len(time)
+        reject("speed spike", kernels.mark_spikes, clean.max_speed_kmh / 3.6e6)
+    counts[None] = int(bounds[-1])
 
-    found, centres = find_stays(
-        bounds(), time, lon, lat, rules.radius_m, rules.min_duration // _TICK, rules.max_gap // _TICK
-    )
-    spans = (pa.array(time[fix], INSTANT) for fix in found.T)
-    stays = [user_ids.take(user[found[:, 0]]), *spans, *centres.T.copy(), found[:, 1] - found[:, 0] + 1]
-    seconds = time // 1_000_000
-    days = _fix_days(user_ids, user, seconds, read_per_user - np.diff(bounds()), timezone)
-    intervals = count_intervals(user, bounds(), seconds, lon, lat)
-    return Traces(pa.table(stays, schema=SCHEMAS["stays"]), days, counts, intervals)
+    found = np.empty(bounds[-1], _STAY)  # pages that no stay touches cost nothing
+    limits = rules.radius_m, rules.min_duration // _TICK, rules.max_gap // _TICK
+    found = found[: kernels.find_paper_stays(found, bounds, time, lon, lat, *limits)]
+    first, last = found["first"], found["last"]
+    spans = (pa.array(ticks, INSTANT) for ticks in (time[first], time[last], found["finished"]))
+    stays = [user_ids.take(_user_of(first, bounds)), *spans, found["lon"], found["lat"], last - first + 1]
+    days = _fix_days(user_ids, bounds, time, read_per_user - np.diff(bounds), timezone)
+    return Traces(pa.table(stays, schema=SCHEMAS["stays"]), days, counts, count_intervals(bounds, time, lon, lat))
 
 
-def _run_starts(user: np.ndarray, value: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(np.diff(user, prepend=-1) | np.diff(value, prepend=-1))
+def _filled(column: pa.Array | pa.ChunkedArray, missing: float) -> pa.Array | pa.ChunkedArray:
+    return column.fill_null(missing) if column.null_count else column
+
+
+def _copied(column: pa.ChunkedArray) -> np.ndarray:
+    """One array that the kernels may write to. Arrow's pool reuses its pages, which halves the cost."""
+    into = np.frombuffer(pa.allocate_buffer(len(column) * 8), column.type.to_pandas_dtype())
+    return np.concatenate(_filled(column, 0).chunks or [into], out=into)
+
+
+def _sort_order(user: np.ndarray, time: np.ndarray, users: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """Where each user's rows begin once sorted by user and time, and that order, or None if they are in it."""
+    order = None
+    if np.any(user[1:] < user[:-1]):
+        order = np.argsort(user.astype(np.min_scalar_type(users)), kind="stable")  # a radix sort, if 16 bits do
+        user, time = user[order], time[order]
+    bounds = np.searchsorted(user, np.arange(users + 1, dtype=user.dtype))
+    back = np.flatnonzero(time[1:] < time[:-1])
+    for unsorted in np.unique(user[back][(user[back] == user[back + 1]) & (user[back] < users)]):
+        order = np.arange(len(time)) if order is None else order
+        own = slice(bounds[unsorted], bounds[unsorted + 1])
+        order[own] = order[own][np.argsort(time[own], kind="stable")]
+    return bounds, order
+
+
+def _user_of(fix: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    return np.searchsorted(bounds, fix, side="right") - 1
 
 
 def _fix_days(
-    user_ids: pa.Array, user: np.ndarray, seconds: np.ndarray, rejected: np.ndarray, timezone: str
+    user_ids: pa.Array, bounds: np.ndarray, time: np.ndarray, rejected: np.ndarray, timezone: str
 ) -> pa.Table:
     """Kept fixes per user and local day, then a row without a day for each user's rejected ones."""
     # Every zone's midnight falls on a quarter hour, so one fix of each quarter tells the day.
-    quarters = _run_starts(user, seconds // _QUARTER_HOUR_S)
-    day = local_seconds(seconds[quarters], timezone) // DAY_S
-    new_day = _run_starts(user[quarters], day)
+    new_quarter = np.zeros(bounds[-1], bool)
+    kernels.mark_periods(new_quarter, bounds, time, timedelta(minutes=15) // _TICK)
+    quarters = np.flatnonzero(new_quarter)
+    user, day = _user_of(quarters, bounds), local_seconds(time[quarters] // 1_000_000, timezone) // DAY_S
+    new_day = np.flatnonzero(np.diff(user, prepend=-1) | np.diff(day, prepend=-1))
     starts, losers = quarters[new_day], np.flatnonzero(rejected)
     columns = [
-        user_ids.take(np.concatenate([user[starts], losers])),
+        user_ids.take(np.concatenate([user[new_day], losers])),
         pa.concat_arrays([pa.array(day[new_day].astype(np.int32), pa.date32()), pa.nulls(len(losers), pa.date32())]),
-        np.concatenate([np.diff(starts, append=len(user)), np.zeros_like(losers)]),
+        np.concatenate([np.diff(starts, append=bounds[-1]), np.zeros_like(losers)]),
         np.concatenate([np.zeros_like(starts), rejected[losers]]),
     ]
     return pa.table(columns, schema=SCHEMAS["fix_days"])
