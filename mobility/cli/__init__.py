@@ -1,5 +1,6 @@
 """The commands: a thin layer over `mobility.open`."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -170,7 +171,11 @@ def jars(s3: Annotated[bool, typer.Option("--s3", help="Add Hadoop's S3 connecto
 
 def app(*command: str) -> None:
     """The entry point. The scripts in jobs/ and ray_train/ name their command."""
+    # Importing torch and MLflow makes millions of lasting objects, and looking them over takes seconds.
+    gc.set_threshold(200_000, 50, 100)
     try:
         commands([*command, *sys.argv[1:]], prog_name="mobility")
     except MobilityError as error:
         sys.exit(f"Error: {error}")
+    finally:
+        gc.freeze()

@@ -15,6 +15,7 @@ from ..errors import MobilityError
 from . import storage
 
 _FULL_BYTES = 1 << 20
+_OWN = ".mobility"  # what gets deleted lies apart, since a workspace may share its folder with the user's files
 
 
 def machine_cache() -> Path:
@@ -55,8 +56,8 @@ class Workspace:
         mirror = machine_cache() / "workspaces" / fingerprint(storage.ready(self.location))
         self.root = root = mirror if self.is_remote else Path(location)
         self.tables = f"{self.location}/tables" if self.is_remote else root / "tables"
-        self.checkpoints = f"{self.location}/checkpoints"
-        self.cache = root / "cache"
+        self.checkpoints = f"{self.location}/{_OWN}/checkpoints"
+        self.cache = root / _OWN / "cache"
         self.metrics = root / "metrics.json"
         self.report = root / "report.html"
         self.studies = root / "studies"
@@ -69,8 +70,14 @@ class Workspace:
         if self.is_remote:
             storage.copy(path, f"{self.location}/{path.relative_to(self.root)}")
 
+    def check_writable(self) -> None:
+        folder = next(folder for folder in (self.root, *self.root.parents) if folder.exists())
+        if not os.access(folder, os.W_OK):
+            raise MobilityError(f"{folder} is read-only, and this command writes there. Use a copy that you can write.")
+
     @contextmanager
     def locked(self) -> Iterator[None]:
+        self.check_writable()
         # Traces are personal data, so a new workspace is closed to the machine's other users.
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:

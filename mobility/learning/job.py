@@ -1,18 +1,21 @@
 """What a task is given to train with, and what it gives back. Nothing here knows about Ray."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-import torch.distributed as dist
 
 from ..core.tables import Tables
 from ..core.workspace import fingerprint
 from ..version import __version__
 from .settings import ModelSettings
+
+if TYPE_CHECKING:
+    import torch
 
 Epoch = dict[str, float]
 
@@ -41,6 +44,8 @@ class Result:
 
 
 def _default_device() -> torch.device:
+    import torch
+
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
 
 
@@ -66,8 +71,10 @@ class Worker:
         """The sum over all workers, each of which must call this."""
         if self.count == 1:
             return np.asarray(values, np.float64)
+        import torch
+
         tensor = torch.tensor(np.asarray(values, np.float64), device=self.device)
-        dist.all_reduce(tensor)
+        torch.distributed.all_reduce(tensor)
         return tensor.cpu().numpy()
 
     def means(self, per_row: dict[str, np.ndarray]) -> dict[str, float]:

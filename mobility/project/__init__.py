@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..config import Config, model_settings
-from ..core import storage
 from ..core.progress import say
 from ..core.tables import Tables
 from ..core.telemetry import without_credentials
 from ..core.workspace import Workspace
+from ..engines.mlflow.registry import Registry, load_served
 from ..errors import MobilityError
 from ..report.summary import show_metrics
 from ..study.variants import StudyDesign
@@ -23,8 +23,6 @@ from ..tasks import TASKS
 if TYPE_CHECKING:
     import pandas as pd
     from mlflow.pyfunc import PyFuncModel
-
-    from ..engines.mlflow.registry import Registry
 
 
 class Project:
@@ -106,8 +104,6 @@ class Project:
 
     def model(self, uri: str | None = None) -> PyFuncModel:
         """The champion, or the model at an MLflow URI."""
-        if self.config.mlflow.uri is None and not storage.exists(self.workspace.location):
-            raise MobilityError(f"{self.workspace.location} has no model yet. Run `mobility run` first.")
         return self._registry.load(uri)
 
     def predict(self, source: str | PathLike[str], top: int = 5, model: str | None = None) -> pd.DataFrame:
@@ -115,7 +111,7 @@ class Project:
         from .predicting import read_queries
 
         queries = read_queries(str(source), self.config)
-        return self.model(model).predict(queries, params={"top": top})
+        return load_served(self._registry.download(model)).predict(queries, params={"top": top})
 
     def score(self, model: str | None = None, top: int = 5, hours: Sequence[str] = ()) -> str:
         """On Spark, write everyone's next places, or the trips expected in `hours`. Returns the table's name."""
@@ -127,6 +123,8 @@ class Project:
 
     def promote(self, version: int | str, pin: bool = False) -> None:
         """Make any version the champion. Later runs leave a pinned one alone, until the next `promote`."""
+        if self.config.mlflow.uri is None:
+            self.workspace.check_writable()
         self._registry.set_champion(str(version), pin)
         say(f"Version {version} of {self._registry.model} is the champion{', and pinned' * pin}.")
 
@@ -152,8 +150,6 @@ class Project:
 
     @cached_property
     def _registry(self) -> Registry:
-        from ..engines.mlflow.registry import Registry
-
         return Registry(self.config.name, self.config.mlflow, self.workspace)
 
     def _train(self) -> dict[str, Any] | None:

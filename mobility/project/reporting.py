@@ -1,37 +1,53 @@
 """The report stage: gathers what the page is about, and logs the page with its run."""
 
-from __future__ import annotations
-
+import json
 from collections.abc import Callable
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..config import Config
+from ..core.progress import say, step
 from ..core.tables import Tables
 from ..core.task import Predictor
-from ..core.workspace import Workspace
-from ..report.page import write_report
-from ..report.parts import ReportInputs
+from ..core.workspace import Workspace, fingerprint
+from ..engines.mlflow.registry import Registry
 from ..tasks import TASKS
-
-if TYPE_CHECKING:
-    from ..engines.mlflow.registry import Registry
+from ..version import __version__
 
 
 def report(config: Config, workspace: Workspace, registry: Callable[[], Registry]) -> None:
     """`registry` is called only if a model was trained on these tables."""
     task = TASKS[config.task]
     tables = Tables(workspace.tables).pinned(*task.prepared)
+    prepared = tables.digest()
     done = tables.stamp("predictions") if config.model else None
-    training = done.facts if done and done.facts["tables"] == tables.digest() else {}
-    logged = bool(training) and registry().has_run(training["run_id"])
+    training = done.facts if done and done.facts["tables"] == prepared else {}
+    studies = _studies(workspace, prepared)
+    about = config.name, config.input, config.report, tables.stamp("quality")
+    digest = fingerprint(__version__, about, prepared, training.get("run_id"), repr(studies))
+    if workspace.report.exists() and digest.encode() in workspace.report.read_bytes()[:1000]:
+        say(f"Report: up to date, at {workspace.report}")
+        return
 
     def predictor() -> Predictor:
         with TemporaryDirectory() as scratch:
             return task.predictor(registry().folder_of(training["run_id"], scratch))
 
-    served = predictor if logged and training["version"] else None
-    inputs = ReportInputs(config.name, task, config.timezone, config.input, config.report, tables, training, served)
-    if write_report(inputs, workspace) and logged:
-        registry().client.log_artifact(training["run_id"], str(workspace.report))
-        registry().client.set_tag(training["run_id"], "report_shows_people", str(inputs.shows_people).lower())
+    with step("Report"):
+        from ..report.page import render_page
+        from ..report.parts import ReportInputs
+
+        logged = bool(training) and registry().has_run(training["run_id"])
+        served = predictor if logged and training["version"] else None
+        inputs = ReportInputs(config.name, task, config.timezone, config.input, config.report, tables, training, served)
+        workspace.save(workspace.report, render_page(inputs, studies, digest))
+        if logged:
+            registry().client.set_tag(training["run_id"], "report_shows_people", str(inputs.shows_people).lower())
+            registry().client.log_artifact(training["run_id"], str(workspace.report))
+    say(f"  {workspace.report}")
+
+
+def _studies(workspace: Workspace, prepared: str) -> dict[str, Any]:
+    """The rows of each study that was run on the tables as they are now."""
+    found = {path.parent.name: json.loads(path.read_text()) for path in sorted(workspace.studies.glob("*/study.json"))}
+    return {name: study["rows"] for name, study in found.items() if study["tables"] == prepared}

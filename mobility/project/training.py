@@ -1,27 +1,29 @@
 """The training stage: from prepared tables to a registered model and the tables of its results."""
 
-from __future__ import annotations
-
 import json
 import shlex
+import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
-import pyarrow.dataset
+from deltalake.exceptions import DeltaError
 
 from ..config import Config
 from ..core import storage
 from ..core.progress import say, step
 from ..core.tables import Stamp, Tables
+from ..core.telemetry import without_credentials
 from ..core.workspace import Workspace, fingerprint
-from ..engines.ray.trainer import train
+from ..engines.mlflow.registry import Registry
+from ..engines.ray.connection import needs_cluster
 from ..errors import MobilityError
 from ..learning.job import Epoch, Job
 from ..prepare.quality import check_enough_kept
 from ..tasks import TASKS
 
-if TYPE_CHECKING:
-    from ..engines.mlflow.registry import Registry
+_Outcome = TypeVar("_Outcome")
 
 
 def job_of(config: Config, workspace: Workspace) -> Job:
@@ -53,21 +55,35 @@ def train_and_register(config: Config, workspace: Workspace, registry: Registry)
 
 
 def _train(config: Config, workspace: Workspace, registry: Registry, job: Job, digest: str) -> Stamp:
+    import pyarrow.dataset
+
     from ..engines.mlflow.champion import promote_if_better
 
     task, label = TASKS[config.task], Path(job.model.name).name
     tags, version = {**run_tags(config), "model": label}, None
     resolved = {**config.model_dump(mode="json"), "table_versions": job.tables.versions}
+    # Any of Spark's settings may hold a secret, under any name.
+    resolved["spark"]["conf"] = dict.fromkeys(config.spark.conf, "***")
+    out, retried = workspace.cache / "trained", partial(_retried, config.ray.max_failures)
+    registry.end_killed_runs()
     with registry.run(label, resolved, tags) as run_id:
         with step("Fitting what the workers share"):
-            plan = task.training.plan(job)
+            plan = retried(lambda: task.training.plan(job))
         with step(f"Training {label}") as update:
 
             def on_epoch(epoch: Epoch) -> None:
                 detail = f"epoch {epoch['epoch']:.0f}, loss {epoch['loss']:.3f}, validation score {epoch['score']:.4f}"
                 update(detail, epoch["epoch"], job.model.epochs)
 
-            result, out = train(task, job, plan, config.ray, workspace, digest, on_epoch)
+            if needs_cluster(config.ray):
+                from ..engines.ray.trainer import train_on_ray
+
+                result = train_on_ray(task, job, plan, config.ray, workspace, digest, on_epoch, out)
+            else:
+                from ..engines.ray.local import train_here
+
+                kept = f"{workspace.checkpoints}/{digest}.tar"
+                result = retried(lambda: train_here(task, job, plan, config.ray, kept, on_epoch, out))
         split = job.tables.facts(task.prepared[0])["split"]
         metrics = {**result.metrics, "split": split, "synthetic": config.input.synthetic}
         registry.log_results(run_id, metrics, result.curves)
@@ -81,9 +97,26 @@ def _train(config: Config, workspace: Workspace, registry: Registry, job: Job, d
             say(verdict)
     facts = {"run_id": run_id, "version": version, "model": job.model.name, "tables": job.tables.digest()}
     stamp = Stamp(digest, {**facts, "metrics": metrics, "curves": result.curves})
+
+    def store(folder: Path) -> None:
+        job.tables.write(folder.name, pyarrow.dataset.dataset(folder).scanner().to_reader(), stamp)
+
     # `predictions` comes last, since its stamp says that training is up to date.
     for folder in sorted((out / "tables").glob("*"), key=lambda folder: folder.name == "predictions"):
-        job.tables.write(folder.name, pyarrow.dataset.dataset(folder).scanner().to_reader(), stamp)
+        retried(partial(store, folder))
     storage.remove(workspace.checkpoints)
     storage.remove(out)
     return stamp
+
+
+def _retried(failures: int, attempt: Callable[[], _Outcome]) -> _Outcome:
+    """An error from storage may pass, so it gets as many further tries as a Ray worker would."""
+    for failure in range(failures):
+        try:
+            return attempt()
+        except (OSError, DeltaError, MobilityError) as error:
+            if isinstance(error, MobilityError) and not isinstance(error.__cause__, OSError):
+                raise
+            say(without_credentials(f"  Trying again after: {error}"))
+            time.sleep(2**failure)
+    return attempt()

@@ -1,6 +1,5 @@
 """What all tasks' reports share: the verdict, the account of the data, training curves and studies."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -75,12 +74,6 @@ def curves(inputs: ReportInputs) -> Section:
                 )
             )
     return Section("Convergence", figures)
-
-
-def studies(inputs: ReportInputs, folder: Path) -> dict[str, Any]:
-    """The rows of each study that was run on the tables as they are now."""
-    found = {path.parent.name: json.loads(path.read_text()) for path in sorted(folder.glob("*/study.json"))}
-    return {name: study["rows"] for name, study in found.items() if study["tables"] == inputs.tables.digest()}
 
 
 def study_figures(task: Task, rows: list[dict[str, Any]]) -> Iterator[Figure]:

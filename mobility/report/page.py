@@ -3,13 +3,12 @@
 import base64
 import hashlib
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from ..core.progress import say, step
-from ..core.workspace import Workspace, fingerprint
 from ..version import __version__
 from . import overview
 from .parts import ReportInputs, Section
@@ -17,36 +16,25 @@ from .parts import ReportInputs, Section
 _HERE = Path(__file__).parent
 
 
-def write_report(inputs: ReportInputs, workspace: Workspace) -> bool:
-    """Returns whether the page had to be made anew."""
-    studies = overview.studies(inputs, workspace.studies)
-    about = inputs.name, inputs.input, inputs.settings, inputs.tables.stamp("quality")
-    digest = fingerprint(__version__, about, inputs.tables.digest(), inputs.training.get("run_id"), repr(studies))
-    if workspace.report.exists() and digest.encode() in workspace.report.read_bytes()[:1000]:
-        say(f"Report: up to date, at {workspace.report}")
-        return False
-    with step("Report"):
-        content = inputs.task.report_content(inputs)
-        sections = [*content.sections, overview.curves(inputs)]
-        sections += [
-            Section(f"Study: {name}", list(overview.study_figures(inputs.task, rows))) for name, rows in studies.items()
-        ]
-        script = (_HERE / "page.js").read_text(encoding="utf-8")
-        templates = Environment(loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined)
-        page = templates.get_template("page.html").render(
-            inputs=inputs,
-            digest=digest,
-            version=__version__,
-            verdict=overview.verdict(inputs),
-            account=overview.account(inputs, content),
-            content=content,
-            sections=[section for section in sections if section.figures],
-            script=Markup(script),
-            policy=_policy(script, inputs.settings.tiles),
-        )
-        workspace.save(workspace.report, page)
-    say(f"  {workspace.report}")
-    return True
+def render_page(inputs: ReportInputs, studies: dict[str, Any], digest: str) -> str:
+    content = inputs.task.report_content(inputs)
+    sections = [*content.sections, overview.curves(inputs)]
+    sections += [
+        Section(f"Study: {name}", list(overview.study_figures(inputs.task, rows))) for name, rows in studies.items()
+    ]
+    script = (_HERE / "page.js").read_text(encoding="utf-8")
+    templates = Environment(loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined)
+    return templates.get_template("page.html").render(
+        inputs=inputs,
+        digest=digest,
+        version=__version__,
+        verdict=overview.verdict(inputs),
+        account=overview.account(inputs, content),
+        content=content,
+        sections=[section for section in sections if section.figures],
+        script=Markup(script),
+        policy=_policy(script, inputs.settings.tiles),
+    )
 
 
 def _policy(script: str, tiles: str | None) -> str:

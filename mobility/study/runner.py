@@ -43,6 +43,7 @@ def run_study(
         return json.loads(stored(digest).read_text())
 
     folder, parent_tags = workspace.studies / study.name, {**tags, "study": fingerprint(study.name, digests)}
+    registry.end_killed_runs()
     earlier = registry.find_runs("study", parent_tags["study"])
     with registry.run(
         study.name, study.model_dump(mode="json"), parent_tags, earlier[0].info.run_id if earlier else None
@@ -61,7 +62,7 @@ def run_study(
             with registry.run(f"{labels[digest]}, seed {job.seed}", config, child_tags) as child:
                 registry.log_results(child, trial["metrics"], trial["curves"])
 
-        missing = {digest: (task, job) for digest, job in jobs.items() if not stored(digest).exists()}
+        missing = {digest: (task, job, ray.use_gpu) for digest, job in jobs.items() if not stored(digest).exists()}
         say(f"Study {study.name}: {len(jobs) - len(missing)} of {len(jobs)} trials are done already")
         for digest in jobs.keys() - missing.keys() - logged:
             log(digest)

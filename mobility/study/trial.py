@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from ..core.tables import Tables
 from ..core.task import Headline, Task
+from ..engines.ray.local import device_of
 from ..errors import MobilityError
 from ..learning.job import Job, Worker
 from ..learning.metrics import Ranks
@@ -30,10 +31,10 @@ class SharedTables(Tables):
         return _read_once(self.root, name, self.versions[name], tuple(columns or ()), where)
 
 
-def run_trial(task: Task, job: Job) -> dict[str, Any]:
+def run_trial(task: Task, job: Job, use_gpu: bool | None) -> dict[str, Any]:
     job, training = replace(job, tables=SharedTables(job.tables.root, job.tables.versions)), task.training
     with TemporaryDirectory() as out:
-        result = training.train(job, training.plan(job), Worker(), Path(out))
+        result = training.train(job, training.plan(job), Worker(device=device_of(use_gpu)), Path(out))
         if not result.metrics["test_samples"]:
             raise MobilityError("A study needs test targets, and the split leaves none. Raise split.test.")
         predictions = pq.read_table(Path(out, "tables", "predictions"))

@@ -1,11 +1,20 @@
 """Decides whether a new version takes the champion alias."""
 
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ...core.tables import Tables
 from ...core.task import Predictor, Task
+from ...errors import MobilityError
 from ...serving.stored import Card
-from .registry import Registry
+from .registry import Registry, UnknownModelError, load_served
+
+
+def _load_champion(registry: Registry) -> Any:
+    with suppress(MobilityError):  # one failed download should not cost it its place
+        return load_served(registry.download(None)).get_raw_model()
+    return load_served(registry.download(None)).get_raw_model()
 
 
 def promote_if_better(
@@ -17,25 +26,32 @@ def promote_if_better(
         registry.set_champion(version)
         return f"Version {version} is the champion."
     switch = f"To switch, run: mobility promote {config_path} {version}"
-    if registry.is_pinned():
-        return f"Version {incumbent.version} stays the champion, since it is pinned. {switch}"
-    card, champion = Card.load(folder), registry.load().get_raw_model()
-    validation_from = tables.facts(task.prepared[0])["validation_from"]
-    obstacle = None
-    if (champion.card.task, champion.card.question) != (card.task, card.question):
-        obstacle = "it has other places or other inputs"
-    elif champion.card.train_rows != card.train_rows and champion.card.trained_until >= validation_from:
-        obstacle = "it may have trained on the new validation rows"
-    if obstacle:
-        return f"Version {incumbent.version} stays the champion: {obstacle}, so the two cannot be compared. {switch}"
+
+    def incomparable(obstacle: str) -> str:
+        return f"Version {incumbent} stays the champion: {obstacle}, so the two cannot be compared. {switch}"
+
+    def promote(reason: str) -> str:
+        if registry.replace_champion(incumbent, version):
+            return f"Version {version} is the new champion: {reason}."
+        return f"Version {registry.champion()} stays the champion, since it was chosen meanwhile. {switch}"
 
     def score(predictor: Predictor) -> float:
         sums, counts = zip(*map(predictor.score_validation, task.training.validation_rows(tables)), strict=True)
         return sum(sums) / sum(counts)
 
+    if registry.is_pinned():
+        return f"Version {incumbent} stays the champion, since it is pinned. {switch}"
+    try:
+        champion = _load_champion(registry)
+    except UnknownModelError:
+        return incomparable("another program or a later release made it")
+    except MobilityError as error:
+        return promote(f"version {incumbent} no longer loads ({error})")
+    card, validation_from = Card.load(folder), tables.facts(task.prepared[0])["validation_from"]
+    if (champion.card.task, champion.card.question) != (card.task, card.question):
+        return incomparable("it has other places or other inputs")
+    if champion.card.train_rows != card.train_rows and champion.card.trained_until >= validation_from:
+        return incomparable("it may have trained on the new validation rows")
     new, old = score(task.predictor(folder)), score(champion)
-    scores = f"validation score {new:.4f} for version {version}, {old:.4f} for version {incumbent.version}"
-    if new >= old:
-        registry.set_champion(version)
-        return f"Version {version} is the new champion: {scores}."
-    return f"Version {incumbent.version} stays the champion: {scores}."
+    scores = f"validation score {new:.4f} for version {version}, {old:.4f} for version {incumbent}"
+    return promote(scores) if new >= old else f"Version {incumbent} stays the champion: {scores}."

@@ -1,36 +1,51 @@
-"""Runs and model versions in MLflow."""
+"""Runs and model versions in MLflow, which is imported only once it is needed."""
+
+from __future__ import annotations
 
 import json
 import logging
 import os
 import re
+import shutil
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import mlflow
-from mlflow import MlflowClient, MlflowException
-from mlflow.entities import Metric, Param, Run
-from mlflow.entities.model_registry import ModelVersion, RegisteredModel
-from mlflow.pyfunc import PyFuncModel
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+import yaml
 
 from ...core.task import Predictor
 from ...core.telemetry import set_defaults, without_credentials
-from ...core.workspace import Workspace
+from ...core.workspace import Workspace, fingerprint
 from ...errors import MobilityError
-from ...learning.job import Epoch
-from ...serving.stored import CARD, Card
-from .moved import follow_move
-from .packaging import package_model
 from .settings import MlflowSettings
+from .store import LocalStore
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+    from mlflow.entities.model_registry import ModelVersion
+    from mlflow.pyfunc import PyFuncModel
+
+    from ...learning.job import Epoch
 
 CHAMPION = "champion"
 _OWN_FOLDER = "data/model"  # where MLflow puts a trained model's folder
-_PINNED = "champion_pinned"
+_PINNED, _PINNED_VERSION = "champion_pinned", "champion_pinned_version"
+_ENVIRONMENT = {
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",  # a kept connection would outlive a deleted mlflow.db
+}
+
+
+class UnknownModelError(MobilityError):
+    """Another program or a later release made this model."""
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -48,61 +63,74 @@ def _metric_name(key: str) -> str:
 
 class Registry:
     def __init__(self, name: str, settings: MlflowSettings, workspace: Workspace) -> None:
-        logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # it also raises the errors that it logs
-        set_defaults(
-            {
-                "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-                "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-            }
-        )
         if workspace.is_remote and settings.uri is None:
             raise MobilityError(f"{workspace.location} cannot hold an SQLite store. Set mlflow.uri to a server.")
-        self.uri = settings.uri or f"sqlite:///{workspace.root / 'mlflow.db'}"
+        self._store = LocalStore(workspace.root)
+        self.uri = settings.uri or self._store.uri
         self.registry_uri = settings.registry_uri or self.uri
         self.experiment = settings.experiment or name
         self.model = settings.model or name
-        # A database would otherwise put artifacts in whatever folder the command was run from.
-        is_server = self.uri.startswith(("http", "databricks"))
-        self._artifacts = None if is_server else (workspace.root / "artifacts").as_uri()
-        self.client = MlflowClient(self.uri, self.registry_uri)
-        self._check()
-        if settings.uri is None:
-            follow_move(workspace.root / "mlflow.db", workspace.root / "artifacts")
+        self._own_runs, self._own_models = self.uri == self._store.uri, self.registry_uri == self._store.uri
+        self._workspace_tag = fingerprint(workspace.location)
+        if self._own_runs and os.access(self._store.database, os.W_OK):
+            self._store.follow_move()
 
     @property
     def champion_uri(self) -> str:
         return f"models:/{self.model}@{CHAMPION}"
 
-    def _check(self) -> None:
-        """Fail at once, and plainly, if a server does not answer."""
+    @cached_property
+    def client(self) -> MlflowClient:
+        """Fails at once, and plainly, if a server does not answer."""
+        set_defaults(_ENVIRONMENT)
+        from mlflow import MlflowClient, MlflowException
+
+        logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # it also raises the errors that it logs
+        if self._own_runs:
+            self._store.create_if_absent()
         try:
             with _few_retries():
-                self.client.get_experiment_by_name(self.experiment)
-                self._registered()
+                client = MlflowClient(self.uri, self.registry_uri)
+                client.get_experiment_by_name(self.experiment)
+                with _unless("RESOURCE_DOES_NOT_EXIST"):
+                    client.get_registered_model(self.model)
         except MlflowException as error:
-            cause = without_credentials(f"MLflow at {self.uri} does not answer: {error.message[:200]}")
-            raise MobilityError(f"{cause}. Start it, or change mlflow.uri.") from None
+            cause = without_credentials(f"MLflow at {self.uri} does not answer: {error.message}")
+            raise MobilityError(f"{cause[:300]}. Start it, or change mlflow.uri.") from None
+        return client
 
     def experiment_id(self) -> str:
         found = self.client.get_experiment_by_name(self.experiment)
-        return found.experiment_id if found else self.client.create_experiment(self.experiment, self._artifacts)
+        # A database would otherwise put artifacts in whatever folder the command was run from.
+        artifacts = None if self.uri.startswith(("http", "databricks")) else self._store.artifacts.as_uri()
+        return found.experiment_id if found else self.client.create_experiment(self.experiment, artifacts)
 
     def has_run(self, run_id: str) -> bool:
-        try:
+        if self._own_runs:
+            return self._store.has_run(run_id)
+        with _unless("RESOURCE_DOES_NOT_EXIST"):
             return self.client.get_run(run_id).info.lifecycle_stage == "active"
-        except MlflowException:
-            return False
+        return False
 
     def find_runs(self, tag: str, value: str) -> list[Run]:
         """`tag` and `value` are ours, never a user's text."""
         return self.client.search_runs([self.experiment_id()], f"tags.`{tag}` = '{value}'", max_results=50_000)
+
+    def end_killed_runs(self) -> None:
+        """Call with the workspace locked: then none of its runs can still be going on."""
+        ours = f"tags.workspace = '{self._workspace_tag}' AND attributes.status = 'RUNNING'"
+        for run in self.client.search_runs([self.experiment_id()], ours):
+            self.client.set_terminated(run.info.run_id, "KILLED")
 
     @contextmanager
     def run(
         self, name: str, config: Mapping[str, Any], tags: Mapping[str, str], resume: str | None = None
     ) -> Iterator[str]:
         """Yields the id of a run that ends as FINISHED or FAILED."""
-        run_id = resume or self.client.create_run(self.experiment_id(), tags=dict(tags), run_name=name).info.run_id
+        experiment, tags = self.experiment_id(), {**tags, "workspace": self._workspace_tag}
+        from mlflow.entities import Param
+
+        run_id = resume or self.client.create_run(experiment, tags=tags, run_name=name).info.run_id
         status = "FAILED"
         try:
             if not resume:
@@ -117,6 +145,8 @@ class Registry:
             self.client.set_terminated(run_id, status)
 
     def log_results(self, run_id: str, metrics: dict[str, Any], curves: list[Epoch]) -> None:
+        from mlflow.entities import Metric
+
         now = int(time.time() * 1000)
         final = [(key.replace("models.", "test.", 1), value, 0) for key, value in _flat(metrics)]
         per_epoch = [
@@ -128,14 +158,13 @@ class Registry:
 
     def register(self, run_id: str, folder: Path, predictor: Predictor, tags: Mapping[str, str]) -> str:
         """Store a trained model's folder as a new version, and return its number."""
+        from .packaging import package_model
+
         with TemporaryDirectory() as scratch:
             package_model(folder, Path(scratch, "model"), predictor)
             self.client.log_artifacts(run_id, str(Path(scratch, "model")), "model")
-        try:
+        with _unless("RESOURCE_ALREADY_EXISTS"):
             self.client.create_registered_model(self.model)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                raise
         source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
         return str(self.client.create_model_version(self.model, source, run_id, dict(tags)).version)
 
@@ -143,42 +172,41 @@ class Registry:
         found = self.client.search_model_versions(f"name = {self.model!r}", max_results=200_000)
         return sorted(found, key=lambda version: int(version.version))
 
-    def champion(self) -> ModelVersion | None:
-        registered = self._registered()
-        version = registered and registered.aliases.get(CHAMPION)
-        return self.client.get_model_version(self.model, version) if version else None
+    def champion(self) -> str | None:
+        """Its version."""
+        if self._own_models:
+            return self._store.version_of(self.model, CHAMPION)
+        with _unless("RESOURCE_DOES_NOT_EXIST"):
+            version = self.client.get_registered_model(self.model).aliases.get(CHAMPION)
+            return str(version) if version else None
+        return None
 
     def is_pinned(self) -> bool:
-        registered = self._registered()
-        return bool(registered and registered.tags.get(_PINNED) == "true")
+        return self.client.get_registered_model(self.model).tags.get(_PINNED) == "true"
 
     def set_champion(self, version: str, pin: bool = False) -> None:
-        """Later runs leave a pinned champion alone."""
-        try:
-            self.client.set_registered_model_alias(self.model, CHAMPION, version)
-        except MlflowException as error:
-            raise MobilityError(f"{self.model} has no version {version}: {error.message}") from None
+        """Later runs leave a pinned champion alone. The pin is set first, as `replace_champion` relies on."""
+        is_empty = self._own_models and not self._store.database.exists()
+        if is_empty or version not in [str(known.version) for known in self.versions()]:
+            raise MobilityError(f"{self.model} has no version {version}.")
+        if pin:
+            self.client.set_registered_model_tag(self.model, _PINNED_VERSION, version)
         self.client.set_registered_model_tag(self.model, _PINNED, str(pin).lower())
+        self.client.set_registered_model_alias(self.model, CHAMPION, version)
 
-    def _source(self, uri: str) -> str:
-        """Where a registered model's files are. MLflow would look in the process-wide registry, not ours."""
-        named = re.fullmatch(r"models:/([^/@]+)(?:@(.+)|/(\d+))", uri)
-        if named is None:
-            return uri
-        name, alias, version = named.groups()
-        return self.client.get_model_version_download_uri(
-            name, version or self.client.get_model_version_by_alias(name, alias).version
-        )
-
-    def _registered(self) -> RegisteredModel | None:
-        try:
-            return self.client.get_registered_model(self.model)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-                raise
-            return None
+    def replace_champion(self, old: str, new: str) -> bool:
+        """Unless someone has chosen or pinned one meanwhile. MLflow has no locks, so a late pin is put back."""
+        if self.champion() != old or self.is_pinned():
+            return False
+        self.client.set_registered_model_alias(self.model, CHAMPION, new)
+        if self.is_pinned():
+            pinned = self.client.get_registered_model(self.model).tags.get(_PINNED_VERSION, old)
+            self.client.set_registered_model_alias(self.model, CHAMPION, pinned)
+        return self.champion() == new
 
     def delete_artifact(self, run_id: str, path: str) -> None:
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
         if any(file.path == path for file in self.client.list_artifacts(run_id)):
             get_artifact_repository(self.client.get_run(run_id).info.artifact_uri, self.uri).delete_artifacts(path)
 
@@ -193,22 +221,79 @@ class Registry:
         """The champion's files, or another model's. Without `into`, local files are used where they are."""
         if uri is None and self.champion() is None:
             raise MobilityError(f"{self.model} has no champion yet. Run `mobility run` first.")
-        uri = uri or self.champion_uri
+        source = uri = uri or self.champion_uri
+        named = re.fullmatch(r"models:/([^/@]+)(?:@(.+)|/(\d+))", uri)
+        name, alias, version = named.groups() if named else ("", "", "")
+        if self._own_models and (
+            folder := self._store.model_folder(name, version or self._store.version_of(name, alias))
+        ):
+            return Path(shutil.copytree(folder, into, dirs_exist_ok=True)) if into else folder
+        import mlflow
+
         try:
-            return Path(
-                mlflow.artifacts.download_artifacts(
-                    self._source(uri), dst_path=str(into) if into else None, tracking_uri=self.uri
-                )
-            )
-        except (MlflowException, OSError) as error:
+            if named:  # MLflow would look in the process-wide registry, not ours
+                version = version or self.client.get_model_version_by_alias(name, alias).version
+                source = self.client.get_model_version_download_uri(name, version)
+            place = str(into) if into else None
+            return Path(mlflow.artifacts.download_artifacts(source, dst_path=place, tracking_uri=self.uri))
+        except (mlflow.MlflowException, OSError) as error:
             raise MobilityError(without_credentials(f"{uri} cannot be loaded: {error}")) from error
 
 
+def _flavor(folder: Path) -> dict[str, str]:
+    """How the MLmodel file says to load the model, once it is known to be one that this release can ask."""
+    from ...serving.stored import Card
+
+    flavor = yaml.safe_load((folder / "MLmodel").read_bytes())["flavors"].get("python_function", {})
+    if not flavor.get("loader_module", "").startswith("mobility_model_"):
+        raise UnknownModelError(f"{folder} is not a model that mobility registered.")
+    try:
+        Card.load(folder / _OWN_FOLDER)  # a newer format's own code would run, but may not answer as this release asks
+    except MobilityError as error:
+        raise UnknownModelError(*error.args) from None
+    return flavor
+
+
 def load_folder(folder: Path) -> PyFuncModel:
-    if not (folder / _OWN_FOLDER / CARD).exists():
-        raise MobilityError(f"{folder} is not a model that mobility registered.")
-    Card.load(folder / _OWN_FOLDER)  # a newer format's own code would run, but may not answer as this release asks
-    return mlflow.pyfunc.load_model(str(folder), suppress_warnings=True)
+    import mlflow.pyfunc
+
+    with _loading(folder):
+        _flavor(folder)
+        return mlflow.pyfunc.load_model(folder.absolute().as_uri(), suppress_warnings=True)
+
+
+def load_served(folder: Path) -> Any:
+    """What a PyFuncModel wraps, with its `predict` and `get_raw_model`: by MLflow's format, but without MLflow."""
+    with _loading(folder):
+        flavor = _flavor(folder)
+        sys.path.insert(0, code := str(folder / flavor["code"]))
+        try:
+            return import_module(flavor["loader_module"])._load_pyfunc(str(folder / flavor["data"]))
+        finally:
+            sys.path.remove(code)
+
+
+@contextmanager
+def _loading(folder: Path) -> Iterator[None]:
+    """A model runs its own copy of the code, which can fail in any way."""
+    try:
+        yield
+    except MobilityError:
+        raise
+    except Exception as error:
+        raise MobilityError(f"{folder} cannot be loaded: {type(error).__name__}: {error}") from error
+
+
+@contextmanager
+def _unless(code: str) -> Iterator[None]:
+    """Pass over MLflow's errors of this code."""
+    from mlflow import MlflowException
+
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != code:
+            raise
 
 
 @contextmanager

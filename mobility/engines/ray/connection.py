@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +26,13 @@ _LOCAL = {
 }
 
 
+def needs_cluster(settings: RaySettings) -> bool:
+    """One worker trains in this process, unless there is a cluster to send it to."""
+    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    has_cluster = bool(settings.address or os.environ.get("RAY_ADDRESS") or is_connected)
+    return settings.workers > 1 or (settings.workers == 1 and has_cluster)
+
+
 @contextmanager
 def connected(settings: RaySettings, workspace: Workspace) -> Iterator[Path | None]:
     """Yields the user's home folder if the cluster is a private one, whose workers have to be given it back."""
@@ -43,7 +51,7 @@ def connected(settings: RaySettings, workspace: Workspace) -> Iterator[Path | No
             except ConnectionError as error:
                 raise MobilityError(f"No Ray cluster answers at {without_credentials(address)}: {error}") from error
         else:
-            # One home for all projects: Ray keeps its access token there, and remembers it for the process.
+            # Ray asks a new cluster's clients for a token, which it keeps in this home and remembers for the process.
             with output_to(workspace.log), ray_daemon_home(machine_cache() / "ray-home"):
                 ray.init(
                     "local",
@@ -71,16 +79,3 @@ def settle_worker(home: Path | None, threads: int) -> None:
     if home:
         os.environ["HOME"] = str(home)
     torch.set_num_threads(threads)
-
-
-@contextmanager
-def in_this_process(settings: RaySettings) -> Iterator[None]:
-    """Train with the threads that a worker would have, so that the result is the same."""
-    import torch
-
-    before = torch.get_num_threads()
-    torch.set_num_threads(settings.threads(os.cpu_count() or 1))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

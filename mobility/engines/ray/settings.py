@@ -9,7 +9,7 @@ from ...core.settings import Duration, Settings
 
 class RaySettings(Settings):
     address: str | None = None  # None: RAY_ADDRESS as a job sees it, or a private local cluster
-    workers: NonNegativeInt = 1  # 0 trains in this process, and starts no cluster
+    workers: NonNegativeInt = 1  # 1 uses Ray only for studies or a given cluster; 0 never does
     cpus_per_worker: PositiveInt | None = None  # None: a node's cores, shared among the workers
     use_gpu: bool | None = None  # None: if the cluster has one for each worker
     max_failures: NonNegativeInt = 2

@@ -1,7 +1,8 @@
-"""Runs a task's training on Ray Train, and returns the folder that its workers filled."""
+"""Runs a task's training on Ray Train."""
 
 import json
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,7 +16,7 @@ from ...core.task import Task
 from ...core.workspace import Workspace
 from ...errors import MobilityError
 from ...learning.job import Epoch, Job, Result, Worker
-from .connection import connected, in_this_process, settle_worker
+from .connection import connected, settle_worker
 from .settings import RaySettings
 
 _RESULT = "result.json"
@@ -33,7 +34,7 @@ class _Assignment:
     checkpoint_every_s: float
 
 
-def train(
+def train_on_ray(
     task: Task,
     job: Job,
     plan: Any,
@@ -41,26 +42,20 @@ def train(
     workspace: Workspace,
     name: str,
     on_epoch: Callable[[Epoch], None],
-) -> tuple[Result, Path]:
-    """A run that was cut short under the same `name` carries on from its last checkpoint."""
-    out = workspace.cache / "trained"
+    out: Path,
+) -> Result:
+    """Fills `out`. A run that was cut short under the same `name` carries on from its last checkpoint."""
     storage.remove(out)
-    if settings.workers == 0:
-        with in_this_process(settings):
-            return task.training.train(job, plan, Worker(on_epoch=on_epoch), out), out
-
     with (
         connected(settings, workspace) as home,
         _relayed(on_epoch) as epochs,
         TemporaryDirectory() as scratch,
     ):
         import ray
-        from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
+        from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
         from ray.train.backend import BackendConfig
         from ray.train.torch import TorchConfig
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
-
-        from .lean import PrivateTrainer
 
         resources = ray.cluster_resources()
         use_gpu = resources.get("GPU", 0) >= settings.workers if settings.use_gpu is None else settings.use_gpu
@@ -74,7 +69,7 @@ def train(
         every_s = settings.checkpoint_every.total_seconds()
         assignment = _Assignment(task, job, plan, epochs, home, meeting_file, settings.threads(cpus), every_s)
         system, path = storage.file_system(workspace.checkpoints)
-        trainer = (PrivateTrainer if home else DataParallelTrainer)(
+        trainer = DataParallelTrainer(
             _work,
             # By reference, so that Ray's controller need not import torch to pass it on.
             train_loop_config={"assignment": ray.put(assignment)},
@@ -90,14 +85,15 @@ def train(
                 failure_config=FailureConfig(max_failures=settings.max_failures),
             ),
         )
-        checkpoint = trainer.fit().checkpoint
+        try:
+            checkpoint = trainer.fit().checkpoint
+        except WorkerGroupError as error:
+            if plain := re.search(r"MobilityError: (.+)", str(error)):
+                raise MobilityError(plain[1]) from None
+            raise
     assert checkpoint is not None
     checkpoint.to_directory(out)
-    outcome = json.loads((out / _RESULT).read_text())
-    if isinstance(outcome, str):
-        storage.remove(workspace.checkpoints)
-        raise MobilityError(outcome)
-    return Result(**outcome), out
+    return Result(**json.loads((out / _RESULT).read_text()))
 
 
 @contextmanager
@@ -149,11 +145,7 @@ def _work(config: dict[str, Any]) -> None:
             return
         worker = Worker(rank, count, device, assignment.epochs.put, keep, assignment.checkpoint_every_s, resume_from)
         out = Path(cleanup.enter_context(TemporaryDirectory()))
-        outcome: object
-        try:
-            outcome = asdict(assignment.task.training.train(assignment.job, assignment.plan, worker, out))
-        except MobilityError as error:
-            outcome = str(error)  # trying again would not help
+        result = assignment.task.training.train(assignment.job, assignment.plan, worker, out)
         if rank == 0:
-            (out / _RESULT).write_text(json.dumps(outcome))
+            (out / _RESULT).write_text(json.dumps(asdict(result)))
         keep(out)

@@ -6,7 +6,8 @@ from typing import Any
 
 from ...core.workspace import Workspace
 from ...errors import MobilityError
-from .connection import connected, in_this_process, settle_worker
+from .connection import connected, settle_worker
+from .local import worker_threads
 from .settings import RaySettings
 
 
@@ -27,7 +28,7 @@ def side_by_side(
 ) -> Iterator[tuple[str, Any]]:
     """Yield each call's key and result as it ends. A call that fails does not stop the others."""
     if settings.workers == 0:
-        with in_this_process(settings):
+        with worker_threads(settings):
             yield from ((key, function(*arguments)) for key, arguments in calls.items())
         return
     with connected(settings, workspace) as home:
