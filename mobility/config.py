@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, SerializeAsAny, ValidationError
 
 from .core import storage
 from .core.task import Task
+from .core.workspace import fingerprint
 from .engines.mlflow.settings import MlflowSettings
 from .engines.ray.settings import RaySettings
 from .errors import MobilityError
@@ -23,7 +24,6 @@ from .sources.settings import PATH_KEYS
 from .study.settings import StudySettings
 from .tasks import TASKS
 
-_DEFAULT_NAME = "mobility"
 _NAMED = ("model", "study")  # a name alone stands for a mapping with that name
 _Checked = TypeVar("_Checked", bound=BaseModel)
 
@@ -53,11 +53,14 @@ def load_config(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequ
     for override in overrides:
         _override(values, override)
     values = _anchored(values, str(Path.cwd()))
-    values.setdefault("name", Path(file).stem if file else _DEFAULT_NAME)
-    values.setdefault("workspace", f"{base}/runs/{values['name']}")
-    inputs = values.get("input")
-    fitting = (name for name, task in TASKS.items() if isinstance(inputs, dict) and any(map(inputs.get, task.inputs)))
+    inputs = values["input"] if isinstance(values.get("input"), dict) else {}
+    fitting = (name for name, task in TASKS.items() if any(map(inputs.get, task.inputs)))
     values.setdefault("task", next(fitting, next(iter(TASKS))))
+    # Mappings without a name must not take each other's tables and champion.
+    main_input = [str(inputs[key]) for task in TASKS.values() for key in task.inputs if inputs.get(key)]
+    apart = "" if file or "name" in values else f"-{fingerprint(main_input)[:8]}"
+    values.setdefault("name", Path(file).stem if file else values["task"])
+    values.setdefault("workspace", f"{base}/runs/{values['name']}{apart}")
     where = str(source) if file else "The config"
     model = _model(values["task"], values.get("model", {}), where)
     return _validated(Config, {**values, "model": model, "file": file}, where)
@@ -78,6 +81,10 @@ class _Loader(yaml.SafeLoader):
 def _parse(text: str | bytes, where: str) -> Any:
     try:
         return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:  # whose own text quotes the line, which may hold a secret
+        mark = error.problem_mark or error.context_mark
+        place = f" on line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        raise MobilityError(f"{where} is not valid YAML: {error.problem or error.context}{place}.") from None
     except (yaml.YAMLError, ValueError) as error:
         raise MobilityError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from None
 
@@ -131,7 +138,7 @@ def _override(values: dict[str, Any], override: str) -> None:
             values[parent] = {"name": inner} if parent in _NAMED and inner else {}
         values = values[parent]
     is_path = key == "workspace" or (parents == ["input"] and last in PATH_KEYS)
-    values[last] = text if is_path and text != "null" else _parse(text, override)
+    values[last] = text if is_path and text != "null" else _parse(text, f"The value of {key}")
 
 
 def _model(task: object, given: Any, where: str) -> ModelSettings | None:

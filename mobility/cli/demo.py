@@ -1,10 +1,16 @@
 """Writes the synthetic city's files and configs, and runs them."""
 
 import re
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from .. import open as open_project
 from ..core.progress import say, step
+from ..errors import MobilityError
 from ..sources.synthetic.city import TIMEZONE, City
 from ..sources.synthetic.people import simulate_people
 from ..sources.synthetic.trips import simulate_trips
@@ -62,6 +68,23 @@ def write_trips(folder: Path, days: int = 35) -> Path:
     return folder / "trips.yaml"
 
 
+@contextmanager
+def _running_meanwhile(config: Path) -> Iterator[None]:
+    """Run a project in another process, since each keeps one core busy, and show its output afterwards."""
+    command = [sys.executable, "-P", "-m", "mobility", "run", config.absolute()]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield
+        except Exception:
+            process.send_signal(signal.SIGINT)
+            raise
+        say("")
+        for line in process.stderr or ():
+            say(line.rstrip())
+    if process.returncode:
+        raise MobilityError(f"Running {config} failed, as shown above.")
+
+
 def run_demo(folder: Path, overrides: list[str]) -> None:
     people, trips = folder / "people.yaml", folder / "trips.yaml"
     if not people.exists():
@@ -69,12 +92,16 @@ def run_demo(folder: Path, overrides: list[str]) -> None:
             write_people(folder)
     if not trips.exists():
         write_trips(folder)
-    open_project(people, *overrides).run()
-    say("")
     # The tasks have different models, and each needs its own workspace.
     shared = [override for override in overrides if not re.match(r"(model|workspace|name)\b", override)]
-    taxis = open_project(trips, *shared)
-    taxis.run()
+    residents, taxis = open_project(people, *overrides), open_project(trips, *shared)
+    if shared:  # these may name one store or cluster for both
+        residents.run()
+        say("")
+        taxis.run()
+    else:
+        with _running_meanwhile(trips):
+            residents.run()
     say("\nWhat the regions are for:")
     for label in taxis.table("functions").query("model == 'nmf'")["label"].unique():
         say(f"  {label}")

@@ -1,6 +1,9 @@
 """Writes rows as CSV, GeoParquet, GeoJSON or GeoPackage, a batch at a time."""
 
+import errno
 import json
+import os
+import shutil
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -41,13 +44,16 @@ def write_rows(batches: Iterable[pa.Table], path: Path, timezone: str) -> None:
     local = (_in_zone(batch, timezone, as_text=suffix != ".parquet") for batch in batches)
     first = next(local)
     rows = chain([first], local)
-    with replacing(path) as draft:
-        if suffix == ".csv":
-            _write_csv(rows, draft)
-        elif suffix == ".parquet":
-            _write_parquet(rows, first.schema, draft)
-        else:
-            _write_layer(rows, first.schema, draft, path.stem)
+    try:
+        with replacing(path) as draft:
+            if suffix == ".csv":
+                _write_csv(rows, draft)
+            elif suffix == ".parquet":
+                _write_parquet(rows, first.schema, draft)
+            else:
+                _write_layer(rows, first.schema, draft, path.stem)
+    except OSError as error:
+        raise MobilityError(f"{path} cannot be written: {error.strerror or error}.") from error
 
 
 def _in_zone(rows: pa.Table, timezone: str, as_text: bool) -> pa.Table:
@@ -96,4 +102,12 @@ def _write_layer(batches: Iterator[pa.Table], schema: pa.Schema, path: Path, lay
         if path.suffix.lower() == ".gpkg"
         else {"driver": "GeoJSON"}
     )
-    pyogrio.write_arrow(reader, path, layer=layer, **driver, **spatial)
+    try:
+        pyogrio.write_arrow(reader, path, layer=layer, **driver, **spatial)
+    except RuntimeError as error:  # all of pyogrio's errors
+        raise OSError(str(error) if shutil.disk_usage(path.parent).free else os.strerror(errno.ENOSPC)) from error
+    if driver["driver"] == "GeoJSON":  # GDAL does not say when its last writes fail
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - 8))
+            if file.read().splitlines()[-2:] != [b"]", b"}"]:
+                raise OSError(os.strerror(errno.ENOSPC))

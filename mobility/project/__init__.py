@@ -38,8 +38,7 @@ class Project:
             # A missing file or a server that is down should not cost an hour of preparing.
             if self.config.model:
                 self.config.model.depends_on()
-                if self.config.mlflow.uri:
-                    self._registry.experiment_id()
+                self._registry.check()
             self.prepare()
             metrics = self._train()
             self.report()
@@ -68,6 +67,7 @@ class Project:
             if prepare:
                 for variant in design.variants():
                     variant.model.depends_on()
+                self._registry.check()
                 self.prepare()
             from ..study.runner import run_study
             from .training import job_of, run_tags

@@ -15,6 +15,15 @@ from ..sources.forgotten import Forgotten
 
 # Totals that the person is part of, down to their private places. `prepare` makes them again.
 _TOTALS = ("places", "transitions", "place_pois")
+# Format 1 kept its scratch files in folders that may also hold the user's own.
+_DIGEST = "[0-9a-f]" * 20
+_EARLIER_SCRATCH = (
+    f"checkpoints/{_DIGEST}",
+    f"cache/trials/{_DIGEST}.json",
+    "cache/graph-*.npy",
+    "cache/trained/tables/predictions",
+    "cache/trained/model/texts.json",
+)
 
 
 def forget_in_files(user_id: str, workspace: Workspace) -> int:
@@ -26,7 +35,8 @@ def forget_in_files(user_id: str, workspace: Workspace) -> int:
             removed += tables.erase(name, pc.field("user_id") == user_id)
     for name in _TOTALS:
         storage.remove(tables.path(name))
-    for path in (workspace.cache, workspace.log, workspace.report):
+    earlier = (path for pattern in _EARLIER_SCRATCH for path in workspace.root.glob(pattern))
+    for path in (workspace.cache, workspace.log, workspace.report, *earlier):
         storage.remove(path)
     for location in (workspace.checkpoints, f"{workspace.location}/{workspace.report.name}"):
         storage.remove(location)

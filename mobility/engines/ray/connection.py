@@ -40,10 +40,12 @@ def connected(settings: RaySettings, workspace: Workspace) -> Iterator[Path | No
     set_defaults(_QUIET_AND_QUICK if address else {**_QUIET_AND_QUICK, **_LOCAL})
     import ray
 
+    from .reaper import start_reaper
+
     if ray.is_initialized():
         yield None
         return
-    had_auth_mode, folder = "RAY_AUTH_MODE" in os.environ, Path.cwd()
+    had_auth_mode, folder, reaper = "RAY_AUTH_MODE" in os.environ, Path.cwd(), None
     try:
         if address:
             try:
@@ -61,6 +63,7 @@ def connected(settings: RaySettings, workspace: Workspace) -> Iterator[Path | No
                     logging_level=logging.ERROR,
                     _node_ip_address="127.0.0.1",
                 )
+                reaper = start_reaper()
         yield None if address else Path.home()
     finally:
         # Nodes that share a host unpack a job's working folder anew, under its driver's feet.
@@ -68,6 +71,8 @@ def connected(settings: RaySettings, workspace: Workspace) -> Iterator[Path | No
         # A job stays connected to its end, so that Ray keeps that folder.
         if settings.address or not address:
             ray.shutdown()
+        if reaper:
+            reaper.communicate()
         if not (address or had_auth_mode):  # Ray sets it, and a later cluster of the caller's would find no token
             os.environ.pop("RAY_AUTH_MODE", None)
 
