@@ -20,7 +20,7 @@ from mobility.learning.job import Job, Worker
 from mobility.learning.metrics import Ranks
 from mobility.tasks.next_location import train as training
 from mobility.tasks.next_location.evaluate import evaluate, summarise
-from mobility.tasks.next_location.models.habit.lessons import with_ongoing
+from mobility.tasks.next_location.models.habit.dataset import with_ongoing
 from mobility.tasks.next_location.models.markov import recent_markov
 from mobility.tasks.next_location.samples import Histories
 

@@ -13,7 +13,8 @@ from plain_remvl import plain_copy
 
 import mobility
 from mobility.learning.job import Worker
-from mobility.learning.loop import autocast, make_optimizer
+from mobility.learning.loop import autocast
+from mobility.learning.optimizer import Adam
 from mobility.project.training import job_of
 from mobility.tasks.next_location.models.remvl import Remvl
 from mobility.tasks.next_location.samples import Histories
@@ -25,17 +26,16 @@ def main(config: str, *ways: str) -> None:
     project = mobility.open(config, "model=remvl", "model.walks=1", "model.walk_length=2")
     job, device = job_of(project.config, project.workspace), Worker().device
     torch.set_num_threads(project.config.ray.threads(os.cpu_count()))
-    model = Remvl(Remvl.learn(job), job.model)  # short walks, since the vectors' values cost a step nothing
+    model = Remvl(Remvl.fit_knowledge(job), job.model)  # short walks, since the vectors' values cost a step nothing
     histories = Histories.of_table(project.tables.read("visits"), job.timezone, model.places)
     ours, samples = model.network.to(device), histories.samples("train")
     first, *batches = np.random.default_rng(0).choice(len(samples), (STEPS + 1, job.model.batch_size))
     for way in ways:
         model.network = plain_copy(ours, model.knowledge).to(device) if way == "plain" else ours
         settings = job.model.model_copy(update={"precision": "fp32" if way == "plain" else way})
-        optimizer, (_, loss_of) = make_optimizer(model.network, settings), model.examples(histories, samples)
+        optimizer, (_, loss_of) = Adam(model.network, settings), model.examples(histories, samples)
 
         def step(rows: np.ndarray, optimizer=optimizer, settings=settings, loss_of=loss_of) -> None:
-            optimizer.zero_grad()
             with autocast(settings, device):
                 loss = loss_of(rows)
             loss.backward()

@@ -1,21 +1,25 @@
 """The Delta tables where stages meet: their schemas, their format version, and access without a JVM."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from deltalake import CommitProperties, DeltaTable, QueryBuilder, write_deltalake
 
 from ..errors import MobilityError
 from . import storage
 from .clock import INSTANT
 from .workspace import fingerprint
+
+if TYPE_CHECKING:  # a served model imports this module, and has no deltalake
+    from deltalake import DeltaTable
 
 FORMAT_VERSION = 1
 # Workers read the rows whose `shard` they own.
@@ -170,7 +174,7 @@ class Tables:
     def schema(self, name: str) -> pa.Schema:
         return pa.schema(self._open(name).schema().to_arrow())
 
-    def pinned(self, *names: str) -> "Tables":
+    def pinned(self, *names: str) -> Tables:
         return Tables(self.root, {name: self._open(name).version() for name in names})
 
     def stamp(self, name: str) -> Stamp | None:
@@ -204,6 +208,8 @@ class Tables:
 
     def query(self, sql: str) -> pa.Table:
         """Run DataFusion SQL, which streams the tables that it names. Users' text must not be part of it."""
+        from deltalake import QueryBuilder
+
         session = QueryBuilder()
         for name in set(re.findall(r"\b(?:FROM|JOIN) (\w+)", sql)) & {*SCHEMAS, *self.names()}:
             session.register(name, self._open_ours(name))
@@ -215,6 +221,8 @@ class Tables:
         return fingerprint(self.versions, [stamp and stamp.fingerprint for stamp in map(self.stamp, self.versions)])
 
     def write(self, name: str, rows: pa.Table | pa.RecordBatchReader, stamp: Stamp) -> None:
+        from deltalake import CommitProperties, write_deltalake
+
         note = CommitProperties(custom_metadata={"userMetadata": stamp.to_json()})
         write_deltalake(self.path(name), rows, mode="overwrite", schema_mode="overwrite", commit_properties=note)
 
@@ -242,6 +250,8 @@ class Tables:
         return before - self.count(name)
 
     def _open(self, name: str) -> DeltaTable:
+        from deltalake import DeltaTable
+
         if not self.has(name):
             raise self._missing(name)
         return DeltaTable(self.path(name), version=self.versions.get(name))

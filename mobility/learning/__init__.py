@@ -1,1 +1,1 @@
-"""What both tasks share: the training loop, metrics and stored models."""
+"""What both tasks share: the training loop, checkpoints, metrics and statistics."""

@@ -1,4 +1,6 @@
-"""What a task is given to train with, and what it gives back. Nothing here knows about Ray."""
+"""What a task is given to train with, and what it gives back. It knows no Ray, and torch loads when used."""
+
+from __future__ import annotations
 
 from __future__ import annotations
 

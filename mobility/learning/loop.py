@@ -3,10 +3,8 @@
 import math
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import cast
 
 import numpy as np
 import torch
@@ -14,13 +12,13 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from ..errors import MobilityError
-from .checkpoint import Progress, load_checkpoint, save_checkpoint
+from .checkpoint import Progress, load_checkpoint, load_into, save_checkpoint
 from .job import Epoch, Worker
-from .replay import Replayer, StagedLoss, can_replay
+from .metrics import check_scores
+from .optimizer import Adam
 from .settings import ModelSettings
 
 _SMALLEST_BATCH = 32
-_WATCHED_ROWS = 50_000
 
 
 def fit(
@@ -34,39 +32,23 @@ def fit(
 ) -> list[Epoch]:
     """Train `network`, leave it in eval mode with its best epoch's weights, and return the curves.
 
-    `loss_of` gives the mean loss of some of this worker's `examples`, by their indices; a lone GPU
-    can replay a `StagedLoss`. `validate` gives figures that are equal on all workers; the highest "score" wins.
-    A network may define `parameter_groups()` to give some weights their own rate or decay.
+    `loss_of` gives the mean loss of some of this worker's `examples`, by their indices.
+    `validate` gives figures that are equal on all workers; the highest "score" wins.
     """
     network.to(worker.device)
     everyones = int(worker.total(examples))
     drawn = math.ceil(examples * min(1, (settings.epoch_examples or everyones) / everyones))
     total = int(worker.total(drawn))
     steps = math.ceil(total / batch_size(settings, total))
-    replays = isinstance(loss_of, StagedLoss) and can_replay(settings, worker.device) and worker.count == 1
-    optimizer = make_optimizer(network, settings, replays)
-    rates = [float(group["lr"]) for group in optimizer.param_groups]
+    optimizer = Adam(network, settings)
     progress = load_checkpoint(worker.resume_from, network, optimizer) if worker.resume_from else Progress()
     _share([*network.parameters(), *network.buffers()], worker)
     saved_at = time.monotonic()
     loss_sum = torch.zeros((), device=worker.device)
 
-    def learn(mean_loss: Callable[[], Tensor], count: int) -> None:
-        optimizer.zero_grad()
-        if count:
-            with autocast(settings, worker.device):
-                loss = mean_loss()
-            (loss * (drawn / total)).backward()
-            loss_sum.add_(loss.detach(), alpha=count)
-        _add_up_gradients(network, worker)
-        if settings.clip_norm:
-            nn.utils.clip_grad_norm_(network.parameters(), settings.clip_norm)
-        optimizer.step()
-
-    def eagerly(rows: np.ndarray) -> None:
-        learn(partial(loss_of, rows), len(rows))
-
-    learn_from = Replayer(cast(StagedLoss, loss_of), learn) if replays else eagerly
+    compiled = settings.cuda_graphs and worker.device.type == "cuda"
+    if compiled:
+        ask_for_cuda_graphs(network)
 
     while len(progress.curves) < settings.epochs and progress.stale < settings.patience:
         epoch, started = len(progress.curves), time.perf_counter()
@@ -76,10 +58,17 @@ def fit(
         network.train()
         loss_sum.zero_()
         for step, rows in enumerate(np.array_split(random.permutation(examples)[:drawn], steps)):
-            factor = _rate_factor(settings, epoch + (step + 1) / steps, progress.slowdowns)
-            for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                group["lr"] = group["lr"].fill_(rate * factor) if replays else rate * factor
-            learn_from(rows)
+            if compiled:
+                torch.compiler.cudagraph_mark_step_begin()
+            if len(rows):
+                with autocast(settings, worker.device):
+                    loss = loss_of(rows)
+                (loss * (drawn / total)).backward()
+                loss_sum.add_(loss.detach(), alpha=len(rows))
+            _add_up_gradients(network, worker)
+            if settings.clip_norm:
+                nn.utils.clip_grad_norm_(network.parameters(), settings.clip_norm)
+            optimizer.step(_rate_factor(settings, epoch + (step + 1) / steps, progress.slowdowns))
 
         record = {"epoch": epoch + 1, "loss": float(worker.total(loss_sum.item())) / total}
         if not math.isfinite(record["loss"]):
@@ -89,6 +78,7 @@ def fit(
         network.eval()
         with torch.no_grad():
             record.update(validate())
+        check_scores(np.array(record["score"]))
         progress.add(record, network)
         if worker.on_epoch and worker.rank == 0:
             worker.on_epoch(record)
@@ -99,14 +89,15 @@ def fit(
                 worker.keep_checkpoint(Path(folder))
             saved_at = time.monotonic()
 
-    network.load_state_dict(progress.best_weights)
-    network.eval()
+    load_into(network, progress.best_weights)
     return progress.curves
 
 
-def watched_rows(keys: np.ndarray, everyones: float | np.ndarray) -> np.ndarray:
-    """Which validation rows to score after each epoch. Keys, such as times, pick the same on any workers."""
-    return keys * 2654435761 // 2**16 % int(everyones // _WATCHED_ROWS + 1) == 0
+def ask_for_cuda_graphs(network: nn.Module) -> None:
+    """Our steps are small, so on a GPU launching their kernels one by one costs most."""
+    network.compile(mode="reduce-overhead")
+    if hasattr(network, "loss"):
+        network.loss = torch.compile(network.loss, mode="reduce-overhead")  # type: ignore[arg-type, assignment]
 
 
 def batch_size(settings: ModelSettings, examples: int) -> int:
@@ -116,21 +107,11 @@ def batch_size(settings: ModelSettings, examples: int) -> int:
     return size
 
 
-def make_optimizer(network: nn.Module, settings: ModelSettings, replays: bool = False) -> torch.optim.Optimizer:
-    groups = getattr(network, "parameter_groups", network.parameters)()
-    kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-    optimizer = kind(groups, settings.learning_rate, weight_decay=settings.weight_decay, fused=True, capturable=replays)
-    if replays:  # a number would be recorded with the step, and never change
-        for group in optimizer.param_groups:
-            group["lr"] = torch.tensor(group["lr"], device=group["params"][0].device)
-    return optimizer
-
-
 def has_bf16(device: torch.device) -> bool:
     """Elsewhere bf16 is emulated, and slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def autocast(settings: ModelSettings, device: torch.device) -> torch.autocast:

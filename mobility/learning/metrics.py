@@ -5,6 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..errors import MobilityError
+
+_VALIDATED_ROWS = 50_000
+
 
 @dataclass(frozen=True)
 class Ranks:
@@ -35,7 +39,30 @@ class Ranks:
         return self.expected(lambda rank: (rank <= k) / np.log2(rank + 1))
 
 
+def best_columns(scores: np.ndarray, top: int) -> np.ndarray:
+    """The columns of each row's highest scores, best first; NaN comes last."""
+    cost = np.nan_to_num(-scores, nan=np.inf)
+    if top >= cost.shape[1]:
+        return np.argsort(cost, axis=1, kind="stable")
+    chosen = np.sort(np.argpartition(cost, top - 1, axis=1)[:, :top], axis=1)
+    order = np.argsort(np.take_along_axis(cost, chosen, 1), axis=1, kind="stable")
+    return np.take_along_axis(chosen, order, 1)
+
+
 def true_scores(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """The score given to the truth, or NaN where it was not named."""
     own = scores[np.arange(len(scores)), truth]
     return np.where((truth >= 0) & (own > -np.inf), own, np.nan)
+
+
+def validation_sample(keys: np.ndarray, everyones: float | np.ndarray) -> np.ndarray:
+    """Which validation rows to score after each epoch. Keys, such as times, pick the same on any workers."""
+    return keys * 2654435761 // 2**16 % int(everyones // _VALIDATED_ROWS + 1) == 0
+
+
+def check_scores(scores: np.ndarray) -> None:
+    if np.isnan(scores).any():
+        raise MobilityError(
+            "The model gives scores that are not numbers (NaN), so it could predict nothing. Lower "
+            "model.learning_rate; in your own model, look for a division by zero or a row that is all masked."
+        )

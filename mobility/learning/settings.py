@@ -11,6 +11,8 @@ from ..core.settings import Settings
 class ModelSettings(Settings):
     # "module:Class", below the task's package. A string, so that reading a config does not import torch.
     implementation: ClassVar[str]
+    # Likewise, a class that answers from the stored weights without torch, if there is one.
+    without_torch: ClassVar[str | None] = None
 
     name: str
     epochs: PositiveInt = 50
@@ -25,10 +27,10 @@ class ModelSettings(Settings):
     schedule: Literal["constant", "one-cycle", "plateau"] = "constant"
     clip_norm: PositiveFloat | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    cuda_graphs: bool = False  # whether a lone GPU replays its steps
+    cuda_graphs: bool = False  # whether torch.compile is asked for them, on a GPU
 
-    def implemented_in(self, package: str | None) -> type:
-        module, name = self.implementation.split(":")
+    def implemented_in(self, package: str | None, to_serve: bool = False) -> type:
+        module, name = (self.without_torch if to_serve and self.without_torch else self.implementation).split(":")
         return getattr(import_module(f".{module}", package), name)
 
     def depends_on(self) -> list[str]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ...core.geometry import distance_m
 from ...learning.job import Worker
-from ...learning.metrics import Ranks
+from ...learning.metrics import Ranks, check_scores
 from ...sources.values import to_numpy
 from .forecaster import Forecaster
 from .regions import Regions
@@ -26,7 +26,7 @@ class Outcomes:
     top_probability: np.ndarray
 
 
-@numba.njit
+@numba.njit(cache=True)
 def _rank(scores: np.ndarray, row: np.ndarray, truth: np.ndarray, lots: np.ndarray) -> np.ndarray:
     """[3, trips]: the truth's best rank, its ties, and the first guess, drawn by lot among equals.
 
@@ -56,6 +56,7 @@ def evaluate(model: Forecaster, trips: Trips, history: History) -> Outcomes:
         found[:, rows] = _rank(scores, row, truth, trips.started_s[rows])
         own = np.where(truth < scores.shape[1], scores[row, truth % scores.shape[1]], np.nan)
         logs[:, rows] = own, scores[row, found[2, rows]]
+    check_scores(logs[1])
     return Outcomes(Ranks(found[0], found[1]), logs[0], found[2], np.exp(logs[1]))
 
 
@@ -69,7 +70,7 @@ def errors_m(outcomes: Outcomes, trips: Trips, rows: pa.Table, regions: Regions)
 
 
 @dataclass
-class Tally:
+class MetricSums:
     """One model on one period. The paper's figures cover the trips with both ends in regions."""
 
     counts: np.ndarray = field(default_factory=lambda: np.zeros(2))  # between regions; all

@@ -17,7 +17,7 @@ class Totals:
 
     departures: np.ndarray  # [regions, hours of the week]
     arrivals: np.ndarray  # the same, by the hour in which the trip began
-    watched_hours: np.ndarray  # [hours of the week]: how long the period holds of each
+    observed_hours: np.ndarray  # [hours of the week]: how long the period holds of each
     # Trips between regions alone:
     sent: np.ndarray  # [regions, hours]
     received: np.ndarray  # [regions, hours]
@@ -34,7 +34,7 @@ class Flows:
 
     @classmethod
     def read(cls, job: Job, regions: Regions, worker: Worker) -> "Flows":
-        watched, size = job.tables.facts("flows")["watched_hours"], len(regions)
+        observed, size = job.tables.facts("flows")["watched_hours"], len(regions)
         own, totals = {}, {}
         for period in (TRAIN, VALIDATION, TEST):
             trips = _read(job, regions, f"{worker.own_rows} AND split = '{period}'")
@@ -47,7 +47,7 @@ class Flows:
             totals[period] = Totals(
                 departures=worker.total((trips @ np.ones(size + 1)).reshape(-1, WEEK_HOURS)[:size]),
                 arrivals=worker.total((by_hour @ trips).toarray().T[:size]),
-                watched_hours=np.array(watched[period]),
+                observed_hours=np.array(observed[period]),
                 sent=worker.total((trips @ (np.arange(size + 1) < size).astype(float)).reshape(-1, WEEK_HOURS)[:size]),
                 received=worker.total(((by_hour * inside) @ trips).toarray().T[:size]),
                 pairs=worker.total((by_origin @ trips).toarray()[:size, :size]),

@@ -1,83 +1,61 @@
 """What every destination model offers to training, evaluation and serving."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-import pyarrow.compute as pc
-import torch
-from torch import Tensor, nn
 
 from ...core.clock import WEEK_HOURS
-from ...core.splits import TEST, TRAIN, VALIDATION
-from ...learning.job import Epoch, Job, Worker
-from ...learning.loop import watched_rows
-from ...learning.settings import ModelSettings
-from .flows import Flows
+from ...core.splits import TRAIN
+from ...serving.arrays import Array, log_softmax
 from .regions import Regions, mixtures
-from .samples import COLUMNS, History, Trips, latest_training
+from .samples import History, Trips
 from .slots import SLOT_OF_HOUR, by_slot
+
+if TYPE_CHECKING:
+    from ...learning.job import Epoch
+    from .dataset import Dataset
 
 _SCORES_AT_ONCE = 2_000_000
 
 
-@dataclass
-class Lessons:
-    """What one worker learns from."""
-
-    job: Job
-    worker: Worker
-    regions: Regions
-    flows: Flows
-
-    @cached_property
-    def recent(self) -> str:
-        """A filter for the trips that a model with `max_trips` may read."""
-        return latest_training(self.job.tables, self.worker, self.job.model.max_trips)  # type: ignore[attr-defined]
-
-    def histories(self, everyone: bool = False) -> tuple[History, Trips, History]:
-        """The training trips; a sample of validation trips between regions, and the history of those."""
-        where = f"{self.recent} AND split != '{TEST}'" + ("" if everyone else f" AND {self.worker.own_rows}")
-        rows = self.job.tables.read("trips", COLUMNS, where)
-        trips, size = Trips.of(rows, self.regions, self.job.timezone), len(self.regions)
-        held_out = np.asarray(pc.equal(rows["split"], VALIDATION))
-        sampled = watched_rows(trips.started_s, self.flows.totals[VALIDATION].sent.sum())
-        watched = held_out & trips.between_regions(size) & sampled
-        return History(trips[~held_out], size), trips[watched], History(trips, size)
-
-
-class Forecaster(nn.Module, ABC):
-    """All that a served model has learned is in its `state_dict`."""
-
+class Forecaster(ABC):
     served: ClassVar[bool] = True
     reads_history: ClassVar[bool] = False  # otherwise trips from one origin in one hour share their scores
-    slot_of_hour: Tensor
-    popularity: Tensor  # [hours, regions]: log shares of arrivals, for trips from nobody knows where
 
     def __init__(self, regions: Regions, settings: Any) -> None:
         super().__init__()
         self.regions, self.settings = regions, settings
-        self.register_buffer("slot_of_hour", torch.tensor(SLOT_OF_HOUR[settings.slots]), persistent=False)
-        self.register_buffer("popularity", torch.zeros(WEEK_HOURS, len(regions)))
+        self.weights: dict[str, np.ndarray] = {}  # all that a served model has learned
 
-    def learn(self, lessons: Lessons) -> list[Epoch]:
-        received = lessons.flows.totals[TRAIN].received
+    @property
+    def popularity(self) -> np.ndarray:
+        """[hours, regions]: log shares of arrivals, for trips from nobody knows where."""
+        return self.weights["popularity"]
+
+    def load(self, weights: dict[str, np.ndarray]) -> None:
+        self.weights = weights
+
+    def train_on(self, dataset: Dataset) -> list[Epoch]:
+        received = dataset.flows.totals[TRAIN].received
         overall = mixtures(received.sum(axis=1) + 1)
         per_slot = mixtures(by_slot(received, "paper").T + len(overall) * overall)
-        self.popularity.copy_(torch.from_numpy(np.log(per_slot[SLOT_OF_HOUR["paper"]])))
-        curves = self.to(lessons.worker.device).fit(lessons)
-        self.eval()
-        return curves
+        self.weights["popularity"] = np.log(per_slot[SLOT_OF_HOUR["paper"]]).astype(np.float32)
+        return self.fit(dataset)
+
+    def fit(self, dataset: Dataset) -> list[Epoch]:
+        """Fit whatever it has beside `popularity`."""
+        return []
 
     @abstractmethod
-    def fit(self, lessons: Lessons) -> list[Epoch]: ...
-
-    @abstractmethod
-    def logits(self, trips: Trips, history: History) -> Tensor:
+    def logits(self, trips: Trips, history: History) -> Array:
         """[trips, regions], for trips whose origin is a region."""
+
+    def log_probabilities(self, trips: Trips, history: History) -> np.ndarray:
+        return log_softmax(self.logits(trips, history))
 
     def vectors(self) -> list[np.ndarray]:
         """Any [regions, width] vectors that it has learned."""
@@ -87,10 +65,6 @@ class Forecaster(nn.Module, ABC):
         """Any regional functions of its own: [functions, categories] and [regions, slots, functions]."""
         return None
 
-    def tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(values)).to(self.popularity.device)
-
-    @torch.no_grad()
     def forecasts(self, trips: Trips, history: History) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """In batches: some trips' indices, the row of each, and rows of log probabilities by region."""
         question = np.arange(len(trips)) if self.reads_history else trips.origin * WEEK_HOURS + trips.hour
@@ -102,13 +76,12 @@ class Forecaster(nn.Module, ABC):
             asked = trips[order[edges[:-1]]]
             placed = asked.origin < len(self.regions)
             if placed.all():
-                logits = self.logits(asked, history).float()
+                scores = self.log_probabilities(asked, history)
             else:
-                logits = self.popularity[self.tensor(asked.hour)]
+                scores = self.popularity[asked.hour]
                 if placed.any():
-                    logits[self.tensor(placed)] = self.logits(asked[placed], history).float()
-            row = np.repeat(np.arange(len(asked)), np.diff(edges))
-            yield order[edges[0] : edges[-1]], row, logits.log_softmax(dim=1).cpu().numpy()
+                    scores[placed] = self.log_probabilities(asked[placed], history)
+            yield order[edges[0] : edges[-1]], np.repeat(np.arange(len(asked)), np.diff(edges)), scores
 
     def true_log_probabilities(self, trips: Trips, history: History) -> np.ndarray:
         """Of trips that end in a region."""
@@ -116,13 +89,3 @@ class Forecaster(nn.Module, ABC):
         for rows, row, log_probabilities in self.forecasts(trips, history):
             found[rows] = log_probabilities[row, trips.destination[rows]]
         return found
-
-
-def validation_record(log_likelihood: float, trips: float, worker: Worker) -> dict[str, float]:
-    total, count = worker.total([log_likelihood, trips])
-    return {"score": total / count, "validation_log_loss": -total / count}
-
-
-def build(settings: ModelSettings, regions: Regions) -> Forecaster:
-    model: Forecaster = settings.implemented_in(__package__)(regions, settings)
-    return model

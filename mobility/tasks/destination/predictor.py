@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
 
 from ...core.clock import HOUR_S, epoch_seconds, hour_of_week, local_seconds
 from ...core.geometry import PlaceScheme
 from ...errors import MobilityError
+from ...learning.metrics import best_columns
 from ...serving.stored import Card, load_arrays, load_weights
 from ...sources.frames import typed_frame
 from ...sources.layouts import MOMENTS, TRIP_QUERIES
 from ...sources.values import to_numpy
-from .forecaster import build
+from .forecaster import Forecaster
 from .rates import median_wait_s
 from .regions import Regions
 from .samples import History, Trips
@@ -52,8 +52,9 @@ class Predictor:
         arrays = load_arrays(folder)
         self.rates, self.inside_share = arrays.pop("rates"), arrays.pop("inside_share")
         self.regions = Regions(**arrays)
-        self.model = build(MODELS[self.card.model["name"]](**self.card.model), self.regions)
-        load_weights(folder, self.model)
+        self.settings = settings = MODELS[self.card.model["name"]](**self.card.model)
+        self.model: Forecaster = settings.implemented_in(__package__, to_serve=True)(self.regions, settings)
+        self.model.load(load_weights(folder))
 
     def predict(self, rows: pd.DataFrame, top: int = 5) -> pd.DataFrame:
         """The `top` destinations of each row, given that its trip ends in a region."""
@@ -67,8 +68,8 @@ class Predictor:
         history = History(trips[np.asarray(placed["destination_id"].is_valid())], len(regions))
         best, probability = np.empty((len(trips), top), int), np.empty((len(trips), top))
         for asked, row, log_probabilities in self.model.forecasts(trips, history):
-            values, indices = torch.from_numpy(log_probabilities).topk(top)
-            best[asked], probability[asked] = indices.numpy()[row], values.exp().numpy()[row]
+            best[asked] = best_columns(log_probabilities, top)[row]
+            probability[asked] = np.exp(log_probabilities[row[:, None], best[asked]])
 
         # A rate belongs to a region, so the nearest one's is not passed off as another place's.
         own, rate, wait_s = trips[trips.from_region], np.full(len(trips), np.nan), np.full(len(trips), np.nan)

@@ -3,16 +3,21 @@
 Departures are a Poisson process whose rate is constant within each hour of the week.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...core.clock import HOUR_S, WEEK_HOURS, local_seconds
 from ...learning.job import Worker
-from .flows import Totals
 from .regions import mixtures
 from .samples import Trips
 from .slots import SLOT_OF_HOUR, by_slot
+
+if TYPE_CHECKING:
+    from .flows import Totals
 
 # Validation chooses among these. Priors are in trips.
 _RANKS = (1, 2, 4, 8, 16)
@@ -23,40 +28,40 @@ _FLOOR = 1e-9
 
 def fit_rates(train: Totals, held_out: Totals, seed: int) -> np.ndarray:
     """[regions, hours of the week] trips an hour: a few shared rhythms, moved toward each hour's count."""
-    watched = train.watched_hours
+    observed = train.observed_hours
 
     def candidates(rank: int) -> list[np.ndarray]:
-        shared = _rhythms(train.departures, watched, rank, seed)
-        return [(train.departures + prior) / (watched + prior / shared) for prior in _PRIORS]
+        shared = _rhythms(train.departures, observed, rank, seed)
+        return [(train.departures + prior) / (observed + prior / shared) for prior in _PRIORS]
 
-    every = (_for_unwatched_hours(rates, watched) for rank in _RANKS for rates in candidates(rank))
+    every = (_for_unobserved_hours(rates, observed) for rank in _RANKS for rates in candidates(rank))
     return min(every, key=lambda rates: wait_log_loss(rates, held_out))
 
 
 def slot_average(train: Totals, held_out: Totals, slots: str) -> np.ndarray:
     """The baseline: each region's trips in a slot over that slot's hours, with a prior so that none is 0."""
-    departures, watched = (
-        by_slot(counts, slots)[..., SLOT_OF_HOUR[slots]] for counts in (train.departures, train.watched_hours)
+    departures, observed = (
+        by_slot(counts, slots)[..., SLOT_OF_HOUR[slots]] for counts in (train.departures, train.observed_hours)
     )
-    every = (_for_unwatched_hours((departures + prior) / np.maximum(watched, _FLOOR), watched) for prior in _PRIORS)
+    every = (_for_unobserved_hours((departures + prior) / np.maximum(observed, _FLOOR), observed) for prior in _PRIORS)
     return min(every, key=lambda rates: wait_log_loss(rates, held_out))
 
 
-def _rhythms(departures: np.ndarray, watched: np.ndarray, rank: int, seed: int) -> np.ndarray:
+def _rhythms(departures: np.ndarray, observed: np.ndarray, rank: int, seed: int) -> np.ndarray:
     """Rates of this rank with the highest Poisson likelihood, by multiplicative updates."""
     random = np.random.default_rng(seed)
     # Half a trip for every region and for every hour, so that no rate is 0.
-    counts = departures + 0.5 * mixtures(watched) + 0.5 * (watched > 0) / len(departures)
+    counts = departures + 0.5 * mixtures(observed) + 0.5 * (observed > 0) / len(departures)
     loads, rhythms = random.uniform(0.5, 1, (len(counts), rank)), random.uniform(0.5, 1, (rank, WEEK_HOURS))
     for _ in range(_UPDATES):
-        loads *= counts / (loads @ rhythms + _FLOOR) @ rhythms.T / (rhythms @ watched + _FLOOR)
-        rhythms *= loads.T @ (counts / (loads @ rhythms + _FLOOR)) / (np.outer(loads.sum(axis=0), watched) + _FLOOR)
+        loads *= counts / (loads @ rhythms + _FLOOR) @ rhythms.T / (rhythms @ observed + _FLOOR)
+        rhythms *= loads.T @ (counts / (loads @ rhythms + _FLOOR)) / (np.outer(loads.sum(axis=0), observed) + _FLOOR)
     return loads @ rhythms + _FLOOR
 
 
-def _for_unwatched_hours(rates: np.ndarray, watched: np.ndarray) -> np.ndarray:
+def _for_unobserved_hours(rates: np.ndarray, observed: np.ndarray) -> np.ndarray:
     """An hour that training never saw takes the mean of that time on other days, or else of all hours."""
-    seen, hours = watched > 0, np.arange(WEEK_HOURS)
+    seen, hours = observed > 0, np.arange(WEEK_HOURS)
     rates = rates.copy()
     for hour in hours[~seen]:
         alike = seen & (hours % 24 == hour % 24)
@@ -66,7 +71,7 @@ def _for_unwatched_hours(rates: np.ndarray, watched: np.ndarray) -> np.ndarray:
 
 def wait_log_loss(rates: np.ndarray, period: Totals) -> float:
     """Per trip, minus the log density of the waits between departures, in hours; unfinished waits count."""
-    expected = np.sum(rates @ period.watched_hours)
+    expected = np.sum(rates @ period.observed_hours)
     return float((expected - np.vdot(period.departures, np.log(rates))) / max(period.departures.sum(), 1))
 
 
@@ -83,7 +88,7 @@ def median_wait_s(rates: np.ndarray, origin: np.ndarray, hour: np.ndarray, into_
 
 
 @dataclass
-class RateTally:
+class RateErrors:
     """Scores rates on the test period."""
 
     rates: np.ndarray
@@ -102,7 +107,7 @@ class RateTally:
 
     def metrics(self, period: Totals, worker: Worker) -> dict[str, float]:
         seconds, waits = worker.total(self.errors)
-        missed = (self.rates * period.watched_hours - period.departures)[:, period.watched_hours > 0]
+        missed = (self.rates * period.observed_hours - period.departures)[:, period.observed_hours > 0]
         return {
             "wait_log_loss": wait_log_loss(self.rates, period),
             "wait_error_s": float(seconds / max(waits, 1)),

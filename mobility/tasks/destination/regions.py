@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.spatial import KDTree
 
 from ...core.geometry import distance_m, on_sphere_m
 from ...core.tables import Tables
@@ -52,7 +52,7 @@ class Regions:
     def nearest(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
         """The number of the region closest to each position; `len(self)` where that cannot be told."""
         found, located = np.full(len(lon), len(self)), ~np.isnan(lon + lat)
-        if len(self._located):
+        if len(self._located) and located.any():
             found[located] = self._located[self._tree.query(on_sphere_m(lon[located], lat[located]))[1]]
         return found
 
@@ -61,7 +61,9 @@ class Regions:
         return np.flatnonzero(~np.isnan(self.lon + self.lat))
 
     @cached_property
-    def _tree(self) -> KDTree:
+    def _tree(self) -> Any:
+        from scipy.spatial import KDTree  # slow to import, and most requests need none
+
         return KDTree(on_sphere_m(self.lon[self._located], self.lat[self._located]))
 
     @cached_property

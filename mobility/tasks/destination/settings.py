@@ -19,7 +19,8 @@ class DestinationSettings(ModelSettings):
 
 
 class FlowSettings(DestinationSettings):
-    implementation = "models.flow:Flow"
+    implementation = "models.flow.training:TrainableFlow"
+    without_torch = "models.flow.model:Flow"
 
     slots: Slots = "hour-of-week"
     epochs: PositiveInt = 12
@@ -81,7 +82,7 @@ class ForestSettings(TreeSettings):
 
 
 class CountsSettings(DestinationSettings):
-    implementation = "models.counts:Counts"
+    implementation = without_torch = "models.counts:Counts"
 
 
 class RandomSettings(DestinationSettings):

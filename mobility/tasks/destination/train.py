@@ -17,12 +17,15 @@ from ...core.splits import TEST, TRAIN, VALIDATION
 from ...core.tables import Tables
 from ...errors import MobilityError
 from ...learning.job import Job, Result, Worker
-from ...serving.stored import rows_file, save_arrays, save_card, save_rows, save_weights
-from .evaluate import Tally, errors_m, evaluate, prediction_rows
+from ...learning.outputs import rows_file, save_card, save_rows
+from ...serving.stored import save_arrays, save_weights
+from .dataset import Dataset
+from .evaluate import MetricSums, errors_m, evaluate, prediction_rows
 from .flows import Flows
-from .forecaster import Forecaster, Lessons, build
+from .forecaster import Forecaster
 from .functions import Functions, find_functions
-from .rates import RateTally, fit_rates, slot_average
+from .models.counts import Counts
+from .rates import RateErrors, fit_rates, slot_average
 from .regions import Regions
 from .samples import History, Trips, own_parts
 from .settings import CountsSettings
@@ -45,25 +48,25 @@ def plan(job: Job) -> Regions:
 def train(job: Job, plan: Regions, worker: Worker, out: Path) -> Result:
     started = time.perf_counter()
     torch.manual_seed(job.seed)
-    lessons = Lessons(job, worker, plan, Flows.read(job, plan, worker))
-    totals = lessons.flows.totals
+    dataset = Dataset(job, worker, plan, Flows.read(job, plan, worker))
+    totals = dataset.flows.totals
     for period in (TRAIN, VALIDATION):
         if not totals[period].sent.any():
             raise _too_little(period, job.tables.facts("flows")["split"])
-    model = build(job.model, plan)
-    curves = model.learn(lessons)
+    model: Forecaster = job.model.implemented_in(__package__)(plan, job.model)
+    curves = model.train_on(dataset)
     rates = {"low-rank": fit_rates(totals[TRAIN], totals[VALIDATION], job.seed)}
     training_s = time.perf_counter() - started
 
     models = {job.model.name: model}
     if "counts" not in models:
-        models["counts"] = build(CountsSettings(name="counts"), plan)
-        models["counts"].learn(lessons)
+        models["counts"] = Counts(plan, CountsSettings(name="counts"))
+        models["counts"].train_on(dataset)
     for slots in ("paper", "hour-of-week"):
         rates[f"{slots} average"] = slot_average(totals[TRAIN], totals[VALIDATION], slots)
-    metrics = {**_score(models, rates, lessons, out), "training_s": training_s}
+    metrics = {**_score(models, rates, dataset, out), "training_s": training_s}
     if worker.rank == 0:
-        metrics |= _describe_regions(model, lessons, out)
+        metrics |= _describe_regions(model, dataset, out)
     if worker.rank == 0 and model.served:
         departures, sent = totals[TRAIN].departures.sum(axis=1), totals[TRAIN].sent.sum(axis=1)
         inside_share = (sent + sent.sum() / departures.sum()) / (departures + 1)
@@ -72,7 +75,7 @@ def train(job: Job, plan: Regions, worker: Worker, out: Path) -> Result:
             out / "model",
             {**asdict(plan), "rates": rates["low-rank"].astype(np.float32), "inside_share": inside_share},
         )
-        save_weights(out / "model", model)
+        save_weights(out / "model", model.weights)
     return Result(metrics, curves, holds_user_data=False)
 
 
@@ -87,53 +90,53 @@ def _too_little(period: str, split: str) -> MobilityError:
     )
 
 
-def _score(models: dict[str, Forecaster], rates: dict[str, np.ndarray], lessons: Lessons, out: Path) -> dict[str, Any]:
+def _score(models: dict[str, Forecaster], rates: dict[str, np.ndarray], dataset: Dataset, out: Path) -> dict[str, Any]:
     """Score every held-out trip of this worker, and write the test trips' `predictions`."""
-    job, worker, regions = lessons.job, lessons.worker, lessons.regions
-    tallies = {period: {name: Tally() for name in models} for period in (VALIDATION, TEST)}
-    waits = {name: RateTally(rate) for name, rate in rates.items()}
+    job, worker, regions = dataset.job, dataset.worker, dataset.regions
+    sums = {period: {name: MetricSums() for name in models} for period in (VALIDATION, TEST)}
+    waits = {name: RateErrors(rate) for name, rate in rates.items()}
     reads_history = any(model.reads_history for model in models.values())
-    where = f"(split != '{TRAIN}' OR {lessons.recent})" if reads_history else f"split != '{TRAIN}'"
+    where = f"(split != '{TRAIN}' OR {dataset.recent})" if reads_history else f"split != '{TRAIN}'"
     with ExitStack() as files:
         writer = None
         for part in own_parts(job.tables, worker, where):
             every = Trips.of(part, regions, job.timezone)
             history = History(every if reads_history else every[:0], len(regions))
-            for period, tally_of in tallies.items():
+            for period, sums_of in sums.items():
                 chosen = np.asarray(pc.equal(part["split"], period))
                 rows, trips = part.filter(chosen), every[chosen]
                 between = trips.between_regions(len(regions))
                 for name, model in models.items():
                     outcomes = evaluate(model, trips, history)
                     error_m = errors_m(outcomes, trips, rows, regions)
-                    tally_of[name].add(outcomes, error_m, between)
+                    sums_of[name].add(outcomes, error_m, between)
                     if period == TEST:
                         table = prediction_rows(name, outcomes, error_m, between, rows, regions)
                         writer = writer or files.enter_context(
                             pq.ParquetWriter(rows_file(out, "predictions", worker), table.schema)
                         )
                         writer.write_table(table)
-            for tally in waits.values():
-                tally.add(every[np.asarray(pc.equal(part["split"], TEST))], job.timezone)
+            for each in waits.values():
+                each.add(every[np.asarray(pc.equal(part["split"], TEST))], job.timezone)
 
-    scored = {period: {name: tally.metrics(worker) for name, tally in of.items()} for period, of in tallies.items()}
-    between_count, count = worker.total(tallies[TEST]["counts"].counts)
-    test = lessons.flows.totals[TEST]
+    scored = {period: {name: each.metrics(worker) for name, each in of.items()} for period, of in sums.items()}
+    between_count, count = worker.total(sums[TEST]["counts"].counts)
+    test = dataset.flows.totals[TEST]
     return {
         "test_samples": int(between_count),
         "models": scored[TEST] if between_count else {},
         "validation": scored[VALIDATION],
         "test_trips": int(count),
         "shares": {"outside_regions": float(1 - between_count / count) if count else 0.0},
-        "departures": {name: tally.metrics(test, worker) for name, tally in waits.items() if test.departures.any()},
+        "departures": {name: each.metrics(test, worker) for name, each in waits.items() if test.departures.any()},
     }
 
 
-def _describe_regions(model: Forecaster, lessons: Lessons, out: Path) -> dict[str, Any]:
+def _describe_regions(model: Forecaster, dataset: Dataset, out: Path) -> dict[str, Any]:
     """Write the tables of regional functions and region vectors, and give the functions' coherence."""
-    settings, regions, train = model.settings, lessons.regions, lessons.flows.totals[TRAIN]
+    settings, regions, train = model.settings, dataset.regions, dataset.flows.totals[TRAIN]
     found = {
-        OUR_FUNCTIONS: find_functions(regions, train, settings.functions, settings.function_slots, lessons.job.seed)
+        OUR_FUNCTIONS: find_functions(regions, train, settings.functions, settings.function_slots, dataset.job.seed)
     }
     if own := model.functions(settings.function_slots):
         found[settings.name] = Functions(*own, settings.function_slots)
@@ -143,7 +146,7 @@ def _describe_regions(model: Forecaster, lessons: Lessons, out: Path) -> dict[st
         "region_vectors": region_vectors(model, train),
     }
     for name, rows in tables.items():
-        save_rows(out, name, lessons.worker, rows)
+        save_rows(out, name, dataset.worker, rows)
     if len(regions.categories) < 2:
         return {}
     return {"functions": {name: {"npmi": of.coherence(regions)} for name, of in found.items()}}

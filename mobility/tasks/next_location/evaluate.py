@@ -8,7 +8,7 @@ import pyarrow as pa
 from ...core.splits import TRAIN
 from ...core.tables import VISIT_PREDICTIONS
 from ...learning.job import Worker
-from ...learning.metrics import Ranks, true_scores
+from ...learning.metrics import Ranks, check_scores, true_scores
 from .forecaster import Scorer, in_batches
 from .samples import Histories, Samples
 
@@ -30,6 +30,7 @@ def evaluate(scorer: Scorer, histories: Histories, samples: Samples) -> Outcomes
     parts = [[np.zeros(0, int)] * 6]
     for batch in in_batches(samples):
         scores = scorer(batch)
+        check_scores(scores.probability[scores.places >= 0])
         is_true = scores.places == histories.place[batch.current + 1][:, None]
         truth = np.where(is_true.any(axis=1), is_true.argmax(axis=1), -1)
         ranks, top = Ranks.of(scores.probability, truth), (np.arange(len(batch)), scores.best(1)[:, 0])

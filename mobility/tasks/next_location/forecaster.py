@@ -1,17 +1,22 @@
 """What every next-location model offers to training, evaluation and serving."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from torch import Tensor, nn
 
-from ...learning.job import Job
-from ...learning.settings import ModelSettings
+from ...learning.metrics import best_columns
 from .samples import Histories, Samples
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from ...learning.job import Job
 
 # All that a model knows beside its weights; it is stored with them. It always has "place_id", "place_lon"
 # and "place_lat": the places that the model can name without seeing them in a history.
@@ -27,12 +32,7 @@ class Scores:
 
     def best(self, top: int) -> np.ndarray:
         """The columns of each sample's most probable candidates, best first."""
-        cost = np.nan_to_num(-self.probability, nan=np.inf)
-        if top >= cost.shape[1]:
-            return np.argsort(cost, axis=1, kind="stable")
-        chosen = np.sort(np.argpartition(cost, top - 1, axis=1)[:, :top], axis=1)
-        order = np.argsort(np.take_along_axis(cost, chosen, 1), axis=1, kind="stable")
-        return np.take_along_axis(chosen, order, 1)
+        return best_columns(self.probability, top)
 
 
 Scorer = Callable[[Samples], Scores]
@@ -43,30 +43,32 @@ def in_batches(samples: Samples, size: int = 512) -> Iterator[Samples]:
 
 
 class Forecaster(ABC):
-    holds_user_data: ClassVar[bool]
-    # Whether the best epoch is the one with the highest validation likelihood, and not the highest MRR.
-    chosen_by_likelihood: ClassVar[bool] = False
     extra_output: ClassVar[dict[str, str]] = {}  # the columns of `Scores.explain`, and their MLflow types
-    network: nn.Module
 
     def __init__(self, knowledge: Knowledge, settings: Any) -> None:
         self.knowledge = knowledge
         self.settings = settings
         self.places = pd.Index(knowledge["place_id"])
 
+    @abstractmethod
+    def load(self, weights: dict[str, np.ndarray]) -> None: ...
+
+    @abstractmethod
+    def scorer(self, histories: Histories) -> Scorer:
+        """Scores batches of samples from these histories. Any network is in eval mode."""
+
+
+class TrainableForecaster(Forecaster):
+    holds_user_data: ClassVar[bool]
+    # Whether the best epoch is the one with the highest validation likelihood, and not the highest MRR.
+    chosen_by_likelihood: ClassVar[bool] = False
+    network: nn.Module
+
     @classmethod
     @abstractmethod
-    def learn(cls, job: Job) -> Knowledge:
+    def fit_knowledge(cls, job: Job) -> Knowledge:
         """On the driver, from the training period's small tables."""
 
     @abstractmethod
     def examples(self, histories: Histories, samples: Samples) -> tuple[int, Callable[[np.ndarray], Tensor]]:
         """How many training examples the samples give, and the mean loss of some of them by index."""
-
-    @abstractmethod
-    def scorer(self, histories: Histories) -> Scorer:
-        """Scores batches of samples from these histories. The network is in eval mode, with no gradients."""
-
-
-def forecaster_class(settings: ModelSettings) -> type[Forecaster]:
-    return settings.implemented_in(__package__)

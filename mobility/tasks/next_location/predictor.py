@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
 
 from ...core.clock import INSTANT
 from ...core.geometry import PlaceScheme
@@ -18,7 +17,7 @@ from ...sources.frames import typed_frame
 from ...sources.layouts import VISIT_QUERIES
 from ...sources.values import to_numpy
 from .evaluate import evaluate
-from .forecaster import forecaster_class, in_batches
+from .forecaster import Forecaster, in_batches
 from .samples import Histories, Samples
 from .settings import settings_class
 
@@ -43,12 +42,11 @@ class Predictor:
     def __init__(self, folder: Path) -> None:
         self.card = Card.load(folder)
         self.scheme = PlaceScheme.load(folder, self.card.places)
-        settings = settings_class(self.card.model["name"])(**self.card.model)
-        self.model = forecaster_class(settings)(load_arrays(folder), settings)
-        load_weights(folder, self.model.network)
+        self.settings = settings = settings_class(self.card.model["name"])(**self.card.model)
+        self.model: Forecaster = settings.implemented_in(__package__, to_serve=True)(load_arrays(folder), settings)
+        self.model.load(load_weights(folder))
         self.OUTPUT = {**self._COMMON_OUTPUT, **self.model.extra_output}
 
-    @torch.no_grad()
     def predict(self, rows: pd.DataFrame, top: int = 5) -> pd.DataFrame:
         """Each user's `top` next places, from their visits in any order."""
         if top < 1:
@@ -98,7 +96,6 @@ class Predictor:
             visits.assign(place_id=["synthetic home", "synthetic office"]) if self.scheme.method == "given" else visits
         )
 
-    @torch.no_grad()
     def score_validation(self, rows: pa.Table) -> tuple[float, float]:
         histories = Histories.of_table(rows, self.card.timezone, self.model.places)
         samples = histories.samples(VALIDATION)
@@ -159,4 +156,4 @@ def _questions(histories: Histories) -> Samples:
     """One sample per user: at `as_of` if they are still at their last place, else when last seen there."""
     current = histories.bounds[1:] - 1
     as_of, arrival = (_per_user(histories.table, column, histories.user) for column in ("as_of", "arrival_at"))
-    return histories.pose(current, np.where(as_of < 0, histories.last_seen[current], as_of), arrival, as_of >= 0)
+    return histories.samples_at(current, np.where(as_of < 0, histories.last_seen[current], as_of), arrival, as_of >= 0)

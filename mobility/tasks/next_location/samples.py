@@ -66,11 +66,11 @@ class Histories:
         return np.asarray(pc.equal(self.table["split"], period))
 
     def samples(self, period: str) -> "Samples":
-        """One per target of the period, posed when the visit before it was last seen."""
+        """One per target of the period, asked when the visit before it was last seen."""
         targets = np.flatnonzero(self.in_period(period) & np.asarray(self.table["is_target"]))
-        return self.pose(targets - 1, self.last_seen[targets - 1], arrival=self.started[targets])
+        return self.samples_at(targets - 1, self.last_seen[targets - 1], arrival=self.started[targets])
 
-    def pose(
+    def samples_at(
         self, current: np.ndarray, at: np.ndarray, arrival: np.ndarray, ongoing: np.ndarray | bool = False
     ) -> "Samples":
         return Samples(current, at, local_seconds(at, self.timezone), np.full(len(current), ongoing), arrival)
@@ -87,11 +87,11 @@ class Histories:
 
 @dataclass(frozen=True)
 class Samples:
-    """A model may read a user's visits up to `current`, and nothing that happened after `posed`."""
+    """A model may read a user's visits up to `current`, and nothing that happened after `asked_at`."""
 
     current: np.ndarray  # the index of the latest visit; the target is the next one
     asked_at: np.ndarray
-    posed_local: np.ndarray
+    asked_local: np.ndarray
     ongoing: np.ndarray  # whether the person is known to be still there
     arrival: np.ndarray  # when the target begins, or -1; only for models that are told the arrival time
 

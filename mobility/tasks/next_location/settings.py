@@ -74,7 +74,8 @@ Evidence = Literal["recency", "transitions", "time", "duration", "distance", "ot
 
 
 class HabitSettings(ModelSettings):
-    implementation = "models.habit.model:Habit"
+    implementation = "models.habit.training:TrainableHabit"
+    without_torch = "models.habit.model:Habit"
 
     epochs: PositiveInt = 6
     patience: PositiveInt = 8
@@ -90,7 +91,7 @@ class HabitSettings(ModelSettings):
     max_visits: PositiveInt = 1024  # the latest visits that are read
     own_places: PositiveInt = 64  # candidates from those visits
     shared_places: NonNegativeInt = 24  # and from other people
-    ongoing_share: Share = 0.25  # further training samples, posed while the stay goes on
+    ongoing_share: Share = 0.25  # further training samples, asked while the stay goes on
     without: tuple[Evidence, ...] = ()
     cache_gb: NonNegativeFloat = 2.0  # per worker; beyond it, evidence is gathered again every epoch
 

@@ -13,11 +13,14 @@ import torch
 from ...core.splits import TEST, TRAIN, VALIDATION
 from ...core.tables import Tables
 from ...errors import MobilityError
+from ...learning.checkpoint import weights_of
 from ...learning.job import Job, Result, Worker
-from ...learning.loop import fit, watched_rows
-from ...serving.stored import save_arrays, save_card, save_rows, save_weights
+from ...learning.loop import fit
+from ...learning.metrics import validation_sample
+from ...learning.outputs import save_card, save_rows
+from ...serving.stored import save_arrays, save_weights
 from .evaluate import evaluate, novelty, prediction_rows, summarise
-from .forecaster import Knowledge, forecaster_class
+from .forecaster import Knowledge, TrainableForecaster
 from .models.markov import BASELINES
 from .samples import Histories
 from .windows import training_places
@@ -41,21 +44,22 @@ def plan(job: Job) -> Plan:
                 f"The {period} period has no visit to predict.{why} Give a longer history, relax the "
                 "`users` and `stays` settings, or move the split; the `users` table has each person's fate."
             )
-    return Plan(forecaster_class(job.model).learn(job), np.asarray(training_places(job)["place_id"]))
+    kind: Any = job.model.implemented_in(__package__)
+    return Plan(kind.fit_knowledge(job), np.asarray(training_places(job)["place_id"]))
 
 
 def train(job: Job, plan: Plan, worker: Worker, out: Path) -> Result:
     torch.manual_seed(job.seed)
-    model = forecaster_class(job.model)(plan.knowledge, job.model)
+    model: TrainableForecaster = job.model.implemented_in(__package__)(plan.knowledge, job.model)
     histories = Histories.of_table(job.tables.read("visits", where=worker.own_rows), job.timezone, model.places)
     validation, test = histories.samples(VALIDATION), histories.samples(TEST)
     model.network.to(worker.device)
     scorer = model.scorer(histories)
     keys = validation.arrival + np.asarray(histories.table["shard"])[validation.current]
-    watched = validation[watched_rows(keys, worker.total(len(validation)))]
+    sampled = validation[validation_sample(keys, worker.total(len(validation)))]
 
     def validate() -> dict[str, float]:
-        outcomes = evaluate(scorer, histories, watched)
+        outcomes = evaluate(scorer, histories, sampled)
         metrics = summarise(outcomes, worker)
         score = metrics["mrr"]
         if model.chosen_by_likelihood:
@@ -74,22 +78,18 @@ def train(job: Job, plan: Plan, worker: Worker, out: Path) -> Result:
         "shares": worker.means(flags),
     }
     rows = []
-    with torch.no_grad():
-        for name, score in {
-            job.model.name: scorer,
-            **{name: of(histories) for name, of in BASELINES.items()},
-        }.items():
-            metrics["validation"][name] = summarise(evaluate(score, histories, validation), worker)
-            outcomes = evaluate(score, histories, test)
-            if test_samples:
-                metrics["models"][name] = summarise(outcomes, worker)
-            rows.append(prediction_rows(name, outcomes, histories, test, flags))
+    for name, score in {job.model.name: scorer, **{name: of(histories) for name, of in BASELINES.items()}}.items():
+        metrics["validation"][name] = summarise(evaluate(score, histories, validation), worker)
+        outcomes = evaluate(score, histories, test)
+        if test_samples:
+            metrics["models"][name] = summarise(outcomes, worker)
+        rows.append(prediction_rows(name, outcomes, histories, test, flags))
     save_rows(out, "predictions", worker, pa.concat_tables(rows))
     if worker.rank == 0:
         told_arrival = getattr(job.model, "arrival_time", False)
         save_card(out / "model", "next-location", job, "visits", " with arrival time" * told_arrival)
         save_arrays(out / "model", plan.knowledge)
-        save_weights(out / "model", model.network)
+        save_weights(out / "model", weights_of(model.network))
     return Result(metrics, curves, model.holds_user_data)
 
 

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -13,10 +12,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...core.clock import HOUR_S, hour_of_day, weekday
+from ...learning.checkpoint import load_into
 from ...learning.job import Job
-from ...learning.replay import StagedLoss, can_replay, on_device, padded
 from ...sources.values import to_numpy
-from .forecaster import Forecaster, Knowledge, Scorer, Scores
+from .forecaster import Knowledge, Scorer, Scores, TrainableForecaster
 from .samples import Histories, Samples
 from .settings import WindowSettings
 
@@ -25,7 +24,7 @@ ACTIVITIES = 3
 Batch = dict[str, Tensor]
 
 
-class WindowForecaster(Forecaster):
+class WindowForecaster(TrainableForecaster):
     """A subclass builds the network: `forward(batch)` gives [batch, places] scores, and an optional
     `loss(batch, target)` replaces cross-entropy. docs/models.md lists the batch's fields.
 
@@ -33,7 +32,6 @@ class WindowForecaster(Forecaster):
     """
 
     holds_user_data = True
-    replayable: ClassVar[bool] = True  # whether the network's work depends on a batch's shapes alone
     settings: WindowSettings
 
     def __init__(self, knowledge: Knowledge, settings: WindowSettings) -> None:
@@ -45,13 +43,16 @@ class WindowForecaster(Forecaster):
     @abstractmethod
     def build(self) -> nn.Module: ...
 
+    def load(self, weights: dict[str, np.ndarray]) -> None:
+        load_into(self.network, weights)
+
     @property
     def category_count(self) -> int:
         """Where the data has no categories, home / work / other stand in."""
         return len(self.categories) or ACTIVITIES
 
     @classmethod
-    def learn(cls, job: Job) -> Knowledge:
+    def fit_knowledge(cls, job: Job) -> Knowledge:
         places = training_places(job)
         users = job.tables.read("users", where="train_targets > 0").sort_by("user_id")
         place_ids = pd.Index(np.asarray(places["place_id"]))
@@ -71,18 +72,18 @@ class WindowForecaster(Forecaster):
     def examples(self, histories: Histories, samples: Samples) -> tuple[int, Callable[[np.ndarray], Tensor]]:
         windows = Windows(self, histories)
 
-        def loss(*cut: Tensor) -> Tensor:
-            batch, target = windows.gather(*cut), windows.following(cut[0])
+        def loss(rows: np.ndarray) -> Tensor:
+            batch, target = windows.batch(samples[rows]), windows.visits(samples.current[rows] + 1)
             if own_loss := getattr(self.network, "loss", None):
                 return own_loss(batch, target)
             return F.cross_entropy(self.network(batch), target["place"])
 
-        staged = StagedLoss(lambda rows: windows.cut(samples[rows]), loss, windows.device)
-        return len(samples), staged if self.replayable else lambda rows: staged(rows)
+        return len(samples), loss
 
     def scorer(self, histories: Histories) -> Scorer:
         windows = Windows(self, histories)
 
+        @torch.no_grad()
         def score(samples: Samples) -> Scores:
             probability = self.network(windows.batch(samples)).double().softmax(-1).cpu().numpy()
             return Scores(np.broadcast_to(np.arange(len(self.places)), probability.shape), probability)
@@ -127,30 +128,25 @@ class Windows:
             "quarter": histories.started_local % HOUR_S // 900,
             "duration_h": ((histories.finished - histories.started) / HOUR_S).astype(np.float32),
         }
-        return dict(zip(columns, on_device(list(columns.values()), self.device), strict=True))
+        return {name: self._tensor(values) for name, values in columns.items()}
 
     def batch(self, samples: Samples) -> Batch:
         """`user` and `length` are [batch]; the rest [batch, steps], oldest first, padded with the last."""
-        return self.gather(*on_device(self.cut(samples), self.device))
-
-    def cut(self, samples: Samples) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each window's visits, the hours from their starts to the moment of asking, and its length."""
         settings, histories, current = self._model.settings, self._histories, samples.current
         first = histories.first_since(current, samples.asked_at - int(settings.window.total_seconds()))
         first = np.maximum(first, current - settings.max_visits + 1)
         length = current - first + 1
-        steps = min(padded(int(length.max()), can_replay(settings, self.device)), settings.max_visits)
-        index = np.minimum(first[:, None] + np.arange(steps), current[:, None])
-        return index, ((samples.asked_at[:, None] - histories.started[index]) / HOUR_S).astype(np.float32), length
-
-    def gather(self, index: Tensor, so_far_h: Tensor, length: Tensor) -> Batch:
-        batch = {name: values[index] for name, values in self._visits.items()}
+        index = np.minimum(first[:, None] + np.arange(length.max()), current[:, None])
+        batch = self.visits(index)
         # No visit is known to last beyond the moment of asking, and the current one lasts until then.
-        is_current = index == index[:, -1:]
+        so_far_h = self._tensor(((samples.asked_at[:, None] - histories.started[index]) / HOUR_S).astype(np.float32))
+        is_current = self._tensor(index == current[:, None])
         batch["duration_h"] = torch.where(is_current, so_far_h, torch.minimum(batch["duration_h"], so_far_h))
-        return {**batch, "user": batch["user"][:, 0], "length": length}
+        return {**batch, "user": batch["user"][:, 0], "length": self._tensor(length)}
 
-    def following(self, index: Tensor) -> Batch:
-        """The visit after each window."""
-        target = index[:, -1] + 1
-        return {name: values[target] for name, values in self._visits.items()}
+    def visits(self, index: np.ndarray) -> Batch:
+        rows = self._tensor(index)
+        return {name: values[rows] for name, values in self._visits.items()}
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self.device)

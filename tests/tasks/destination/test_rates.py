@@ -5,12 +5,12 @@ import pytest
 
 from mobility.learning.job import Worker
 from mobility.tasks.destination.flows import Totals
-from mobility.tasks.destination.rates import RateTally, fit_rates, median_wait_s, slot_average, wait_log_loss
+from mobility.tasks.destination.rates import RateErrors, fit_rates, median_wait_s, slot_average, wait_log_loss
 from mobility.tasks.destination.samples import Trips
 
 
-def period(departures, watched_hours):
-    return Totals(departures, departures, watched_hours, departures, departures, np.zeros((1, 1)))
+def period(departures, observed_hours):
+    return Totals(departures, departures, observed_hours, departures, departures, np.zeros((1, 1)))
 
 
 def test_shared_rhythms_come_closer_to_the_true_rates_than_averages_of_thin_counts():
@@ -42,7 +42,7 @@ def test_a_wait_follows_the_rate_into_later_hours_and_past_the_end_of_the_week()
 
 def test_waits_are_scored_up_to_the_end_of_their_hour():
     zeros, started = np.zeros(2, int), np.array([3000, 3500])
-    tally = RateTally(np.full((1, 168), math.log(2) * 3600 / 200))  # a median wait of 200 s
+    tally = RateErrors(np.full((1, 168), math.log(2) * 3600 / 200))  # a median wait of 200 s
     tally.add(Trips(zeros, zeros == 0, zeros, zeros, started, started), "UTC")
     counts = period(np.eye(1, 168), np.ones(168))
     assert tally.metrics(counts, Worker())["wait_error_s"] == pytest.approx((300 + 0) / 2)

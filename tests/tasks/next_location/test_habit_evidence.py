@@ -7,14 +7,14 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
+from mobility.learning.replay import on_device
 
 from mobility.core.tables import SCHEMAS, Stamp, Tables
-from mobility.learning.replay import on_device
-from mobility.tasks.next_location.models.habit.cases import CONTEXT, EVIDENCE
-from mobility.tasks.next_location.models.habit.crowd import shared_knowledge
-from mobility.tasks.next_location.models.habit.lessons import KeptLessons, Lessons, with_ongoing
+from mobility.tasks.next_location.models.habit.dataset import CachedDataset, Dataset, with_ongoing
+from mobility.tasks.next_location.models.habit.features import CONTEXT, EVIDENCE
 from mobility.tasks.next_location.models.habit.model import Habit
 from mobility.tasks.next_location.models.habit.network import UNLISTED, UNLISTED_NEW, UNLISTED_OLD
+from mobility.tasks.next_location.models.habit.population import shared_knowledge
 from mobility.tasks.next_location.samples import Histories
 from mobility.tasks.next_location.settings import Evidence, HabitSettings
 
@@ -50,11 +50,11 @@ def evidence(places, **settings):
     """A row per candidate, after the last of the visits."""
     model, histories = history(places, **settings)
     now = np.array([len(places) - 1])
-    samples = histories.pose(now, histories.last_seen[now], np.array([-1]))
-    found, cases = model.maker.make(model.maker.read(histories), samples, now)
-    count = int(cases.count[0])
+    samples = histories.samples_at(now, histories.last_seen[now], np.array([-1]))
+    found, features = model.builder.build(model.builder.read(histories), samples, now)
+    count = int(features.count[0])
     return pd.DataFrame(
-        cases.evidence.flatten(0, 1)[:count], histories.place_ids(found.place[0, :count]), list(EVIDENCE)
+        features.evidence.flatten(0, 1)[:count], histories.place_ids(found.place[0, :count]), list(EVIDENCE)
     )
 
 
@@ -62,9 +62,9 @@ def counts(table, name):
     return np.expm1(table[name].astype(float)).round(3).loc[lambda values: values > 0].to_dict()
 
 
-def lessons_of(places, **settings):
+def dataset_of(places, **settings):
     model, histories = history(places, **settings)
-    return Lessons(model.maker, histories, histories.samples("train"))
+    return Dataset(model.builder, histories, histories.samples("train"))
 
 
 def test_visits_and_moves_are_counted():
@@ -108,28 +108,28 @@ def test_the_asker_is_not_one_of_the_others():
 
 def test_a_training_target_does_not_offer_itself():
     # The user is one of P's three visitors only because of this target.
-    assert lessons_of("AP").afresh(np.array([0]))[1].tolist() == [UNLISTED_NEW]
-    assert lessons_of("AQ").afresh(np.array([0]))[1].item() > UNLISTED
+    assert dataset_of("AP").afresh(np.array([0]))[1].tolist() == [UNLISTED_NEW]
+    assert dataset_of("AQ").afresh(np.array([0]))[1].item() > UNLISTED
 
 
 def test_a_forgotten_place_is_not_a_new_one():
-    outcomes = lessons_of("ABCAC", own_places=2).afresh(np.arange(4))[1]
+    outcomes = dataset_of("ABCAC", own_places=2).afresh(np.arange(4))[1]
     assert outcomes.tolist() == [UNLISTED_NEW, UNLISTED_NEW, UNLISTED_OLD, UNLISTED + 1]
 
 
 def test_kept_evidence_is_what_would_be_gathered_afresh():
-    lessons, rows = lessons_of("ABCDEFGHIJKABQP"), np.array([12, 0, 9, 3])
-    kept = KeptLessons(lessons, CPU)
-    (one, its_outcome), (other, outcome) = kept.gather(*on_device(kept.cut(rows), CPU)), lessons.afresh(rows)
+    dataset, rows = dataset_of("ABCDEFGHIJKABQP"), np.array([12, 0, 9, 3])
+    kept = CachedDataset(dataset, CPU)
+    (one, its_outcome), (other, outcome) = kept.gather(*on_device(kept.cut(rows), CPU)), dataset.afresh(rows)
     torch.testing.assert_close([*one.parts(), its_outcome], [*other.parts(), outcome], rtol=0, atol=0)
 
 
 def test_the_padding_that_a_gpu_adds_changes_no_probability():
-    network, lessons, rows = history("A")[0].network, lessons_of("ABCDEFGHIJKABQP"), np.array([12, 0, 9, 3])
-    kept = KeptLessons(lessons, CPU, network.most_blocks)
+    network, dataset, rows = history("A")[0].network, dataset_of("ABCDEFGHIJKABQP"), np.array([12, 0, 9, 3])
+    kept = CachedDataset(dataset, CPU, network.most_blocks)
     padded, _ = kept.gather(*on_device(kept.cut(rows), CPU))
     assert len(padded.evidence) == len(rows) * network.most_blocks
-    torch.testing.assert_close(network(padded), network(lessons.afresh(rows)[0]))
+    torch.testing.assert_close(network(padded), network(dataset.afresh(rows)[0]))
 
 
 def test_ongoing_samples_are_posed_inside_their_stay():
@@ -144,11 +144,11 @@ def test_a_group_of_evidence_matters_until_it_is_switched_off(group):
     def change(**settings):
         torch.manual_seed(0)
         model, _ = history("A", **settings)
-        cases, _ = lessons_of("ABQABQPA").afresh(np.arange(7))
-        before = model.network(cases).softmax(-1)
-        for values, names in ((cases.evidence, EVIDENCE), (cases.context, CONTEXT)):
+        features, _ = dataset_of("ABQABQPA").afresh(np.arange(7))
+        before = model.network(features).softmax(-1)
+        for values, names in ((features.evidence, EVIDENCE), (features.context, CONTEXT)):
             values[..., [group in groups.split() for groups in names.values()]] += 1
-        return (model.network(cases).softmax(-1) - before).abs().max().item()
+        return (model.network(features).softmax(-1) - before).abs().max().item()
 
     assert change() > 1e-4
     assert change(without=[group]) == 0

@@ -1,4 +1,4 @@
-"""From raw fixes: nothing after the moment a sample is posed reaches its prediction."""
+"""From raw fixes: nothing after the moment a sample is asked reaches its prediction."""
 
 import pandas as pd
 import pytest

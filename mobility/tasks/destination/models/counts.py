@@ -1,18 +1,16 @@
 """Destination counts smoothed over nearby origins, times each destination's ratio for the slot."""
 
 import numpy as np
-import torch
 from scipy import sparse
 from scipy.spatial.distance import cdist
-from torch import Tensor
 
 from ....core.splits import TRAIN, VALIDATION
 from ....learning.job import Epoch
-from ..forecaster import Forecaster, Lessons
-from ..regions import Regions, mixtures
+from ..dataset import Dataset
+from ..forecaster import Forecaster
+from ..regions import mixtures
 from ..samples import History, Trips
-from ..settings import CountsSettings
-from ..slots import SLOT_NAMES, by_slot
+from ..slots import SLOT_OF_HOUR, by_slot
 
 # Validation chooses among these. Priors are in trips.
 _RADII_M = (1, 100, 200, 400)
@@ -21,16 +19,8 @@ _SLOT_PRIORS = (1, 3, 10, 30, 100)
 
 
 class Counts(Forecaster):
-    log_share: Tensor  # [origins, destinations]
-    log_ratio: Tensor  # [slots, destinations]
-
-    def __init__(self, regions: Regions, settings: CountsSettings) -> None:
-        super().__init__(regions, settings)
-        self.register_buffer("log_share", torch.zeros(len(regions), len(regions)))
-        self.register_buffer("log_ratio", torch.zeros(len(SLOT_NAMES[settings.slots]), len(regions)))
-
-    def fit(self, lessons: Lessons) -> list[Epoch]:
-        train, held_out = lessons.flows.totals[TRAIN], lessons.flows.totals[VALIDATION]
+    def fit(self, dataset: Dataset) -> list[Epoch]:
+        train, held_out = dataset.flows.totals[TRAIN], dataset.flows.totals[VALIDATION]
         overall = mixtures(train.pairs.sum(axis=0) + 1).astype(np.float32)
         apart_m = np.nan_to_num(cdist(self.regions.plane_m, self.regions.plane_m), nan=np.inf)
         np.fill_diagonal(apart_m, 0)
@@ -54,9 +44,10 @@ class Counts(Forecaster):
             ((received + prior) / (expected + prior) for prior in _SLOT_PRIORS),
             key=lambda ratio: np.vdot(later_received, np.log(ratio)) - np.vdot(later_sent, np.log(ratio @ share.T)),
         )
-        self.log_share.copy_(torch.from_numpy(np.log(share)))
-        self.log_ratio.copy_(torch.from_numpy(np.log(ratio)))
+        self.weights["log_share"] = np.log(share, dtype=np.float32)  # [origins, destinations]
+        self.weights["log_ratio"] = np.log(ratio, dtype=np.float32)  # [slots, destinations]
         return []
 
-    def logits(self, trips: Trips, history: History) -> Tensor:
-        return self.log_share[self.tensor(trips.origin)] + self.log_ratio[self.slot_of_hour[self.tensor(trips.hour)]]
+    def logits(self, trips: Trips, history: History) -> np.ndarray:
+        slot = SLOT_OF_HOUR[self.settings.slots][trips.hour]
+        return self.weights["log_share"][trips.origin] + self.weights["log_ratio"][slot]

@@ -5,15 +5,16 @@ from torch import Tensor, nn
 
 from ....learning.job import Epoch
 from ....learning.loop import fit
-from ..forecaster import Lessons, validation_record
+from ..dataset import Dataset, validation_record
 from ..regions import Regions
 from ..samples import History, Trips
 from ..settings import LinearSettings
 from ..slots import SLOT_NAMES
 from .features import Classifier
+from .neural import NeuralForecaster
 
 
-class Linear(Classifier):
+class Linear(Classifier, NeuralForecaster):
     def __init__(self, regions: Regions, settings: LinearSettings) -> None:
         super().__init__(regions, settings, np.eye(len(SLOT_NAMES[settings.slots])))
         self.out = nn.Linear(self.feature_count, len(regions))
@@ -22,10 +23,10 @@ class Linear(Classifier):
     def logits(self, trips: Trips, history: History) -> Tensor:
         return self.out(self.tensor(self.features(trips, history.latest_destination(trips))))
 
-    def fit(self, lessons: Lessons) -> list[Epoch]:
-        train, watched, history = lessons.histories()
+    def fit(self, dataset: Dataset) -> list[Epoch]:
+        train, sampled, history = dataset.histories()
         targets = np.flatnonzero(train.trips.between_regions(len(self.regions)))
-        self.out.bias.data.copy_(self.popularity.exp().mean(dim=0).log())
+        self.out.bias.data.copy_(self.overall_logits())
 
         def loss_of(chosen: np.ndarray) -> Tensor:
             trips = train.trips[targets[chosen]]
@@ -33,6 +34,6 @@ class Linear(Classifier):
             return nn.functional.cross_entropy(logits, self.tensor(trips.destination))
 
         def validate() -> dict[str, float]:
-            return validation_record(self.true_log_probabilities(watched, history).sum(), len(watched), lessons.worker)
+            return validation_record(self.true_log_probabilities(sampled, history).sum(), len(sampled), dataset.worker)
 
-        return fit(self, len(targets), loss_of, validate, self.settings, lessons.worker, lessons.job.seed)
+        return fit(self, len(targets), loss_of, validate, self.settings, dataset.worker, dataset.job.seed)

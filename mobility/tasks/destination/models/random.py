@@ -1,18 +1,19 @@
 """The paper's random guess. All regions tie, so it scores its expected value exactly."""
 
-from torch import Tensor
+import numpy as np
 
 from ....learning.job import Epoch
-from ..forecaster import Forecaster, Lessons
+from ..dataset import Dataset
+from ..forecaster import Forecaster
 from ..samples import History, Trips
 
 
 class Random(Forecaster):
     served = False
 
-    def fit(self, lessons: Lessons) -> list[Epoch]:
-        self.popularity.zero_()
+    def fit(self, dataset: Dataset) -> list[Epoch]:
+        self.popularity.fill(-np.log(len(self.regions)))
         return []
 
-    def logits(self, trips: Trips, history: History) -> Tensor:
-        return self.popularity[self.tensor(trips.hour)]
+    def logits(self, trips: Trips, history: History) -> np.ndarray:
+        return self.popularity[trips.hour]

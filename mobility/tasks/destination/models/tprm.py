@@ -6,11 +6,12 @@ from torch import Tensor, nn
 
 from ....learning.job import Epoch
 from ....learning.loop import fit
-from ..forecaster import Forecaster, Lessons, validation_record
+from ..dataset import Dataset, validation_record
 from ..regions import Regions, mixtures
 from ..samples import History, Trips
 from ..settings import TprmSettings
 from ..slots import SLOT_NAMES, SLOT_OF_HOUR
+from .neural import NeuralForecaster
 
 
 class Equation3(torch.autograd.Function):
@@ -33,7 +34,7 @@ class Equation3(torch.autograd.Function):
         return context.saved_tensors[0] * outer, None  # type: ignore[attr-defined]
 
 
-class Tprm(Forecaster):
+class Tprm(NeuralForecaster):
     reads_history = True
     z: Tensor  # [regions + 2, categories]: POI mixtures; none for "other" and for "no trip yet"
 
@@ -84,15 +85,15 @@ class Tprm(Forecaster):
         )
         return self.out(self(*map(self.tensor, (trips.origin, hour, previous, real)))[:, -1])
 
-    def fit(self, lessons: Lessons) -> list[Epoch]:
-        train, watched, history = lessons.histories()
+    def fit(self, dataset: Dataset) -> list[Epoch]:
+        train, sampled, history = dataset.histories()
         trips, steps = train.trips, self.settings.steps
-        self.out.bias.data.copy_(self.popularity.exp().mean(dim=0).log())
+        self.out.bias.data.copy_(self.overall_logits())
         turn = np.arange(len(trips)) - np.searchsorted(trips.origin, trips.origin)
         firsts = np.flatnonzero(turn % steps == 0)
         ends = np.append(firsts[1:], len(trips))
         is_target = trips.between_regions(len(self.regions))
-        targets, sequences = lessons.worker.total([is_target.sum(), len(firsts)])
+        targets, sequences = dataset.worker.total([is_target.sum(), len(firsts)])
 
         def loss_of(chosen: np.ndarray) -> Tensor:
             rows = firsts[chosen, None] + np.arange(steps)
@@ -114,14 +115,14 @@ class Tprm(Forecaster):
 
         def validate() -> dict[str, float]:
             record = validation_record(
-                self.true_log_probabilities(watched, history).sum(), len(watched), lessons.worker
+                self.true_log_probabilities(sampled, history).sum(), len(sampled), dataset.worker
             )
             for name, earlier in before.items():  # the paper's Figure 3
                 before[name] = getattr(self, name).detach().clone()
                 record[f"{name}_change"] = float((before[name] - earlier).norm() / earlier.norm().clamp_min(1e-12))
             return record
 
-        return fit(self, len(firsts), loss_of, validate, self.settings, lessons.worker, lessons.job.seed)
+        return fit(self, len(firsts), loss_of, validate, self.settings, dataset.worker, dataset.job.seed)
 
     def vectors(self) -> list[np.ndarray]:
         return [vectors.detach().cpu().numpy() for vectors in (self.w_reg.mean(dim=1), self.out.weight)]

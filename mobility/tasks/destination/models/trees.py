@@ -1,12 +1,10 @@
 """The paper's decision tree and random forest. Trees cannot be shared out, so all workers grow them."""
 
 import numpy as np
-import torch
 from sklearn.tree import DecisionTreeClassifier
-from torch import Tensor
 
 from ....learning.job import Epoch
-from ..forecaster import Lessons
+from ..dataset import Dataset
 from ..regions import Regions
 from ..samples import History, Trips
 from ..settings import TreeSettings
@@ -44,21 +42,22 @@ class Trees(Classifier):
         self.trees: list[Tree] = []
         self.smoothing = 0.0  # the share given to the slot's popularity, as a leaf has seen few regions
 
-    def logits(self, trips: Trips, history: History) -> Tensor:
+    def logits(self, trips: Trips, history: History) -> np.ndarray:
         features, mean = self.features(trips, history.latest_destination(trips)), np.float32(0)
         for tree in self.trees:
             mean += tree.probabilities(features)
-        popular = self.popularity[self.tensor(trips.hour)].exp()
-        return torch.lerp(self.tensor(np.asarray(mean)) / len(self.trees), popular, self.smoothing).log()
+        popular = np.exp(self.popularity[trips.hour])
+        with np.errstate(divide="ignore"):  # until `smoothing` is chosen
+            return np.log(mean * ((1 - self.smoothing) / len(self.trees)) + self.smoothing * popular)
 
-    def fit(self, lessons: Lessons) -> list[Epoch]:
-        train, watched, history = lessons.histories(everyone=True)
+    def fit(self, dataset: Dataset) -> list[Epoch]:
+        train, sampled, history = dataset.histories(everyone=True)
         targets = train.trips.between_regions(len(self.regions))
         features, truth = (
             self.features(train.trips, train.previous)[targets],
             train.trips.destination[targets],
         )
-        random, is_forest = np.random.default_rng(lessons.job.seed), self.settings.trees > 1
+        random, is_forest = np.random.default_rng(dataset.job.seed), self.settings.trees > 1
         for _ in range(self.settings.trees):
             tree = DecisionTreeClassifier(
                 max_leaf_nodes=self.settings.max_leaves,
@@ -68,7 +67,7 @@ class Trees(Classifier):
             )
             bootstrap = np.bincount(random.integers(len(truth), size=len(truth)), minlength=len(truth))
             self.trees.append(Tree(tree.fit(features, truth, bootstrap if is_forest else None), len(self.regions)))
-        own = np.exp(self.true_log_probabilities(watched, history))
-        popular = self.popularity.exp().cpu().numpy()[watched.hour, watched.destination]
+        own = np.exp(self.true_log_probabilities(sampled, history))
+        popular = np.exp(self.popularity)[sampled.hour, sampled.destination]
         self.smoothing = max(_SMOOTHINGS, key=lambda share: np.log((1 - share) * own + share * popular).sum())
         return []

@@ -134,12 +134,11 @@ def _time_of_day(visits: Batch) -> Tensor:
 
 
 class Getnext(WindowForecaster):
-    replayable = False  # places differ in their number of neighbours
     settings: GetnextSettings
 
     def build(self) -> nn.Module:
         return GetnextNet(self.knowledge, self.category_count, self.settings)
 
     @classmethod
-    def learn(cls, job: Job) -> Knowledge:
-        return with_edges(job, super().learn(job))
+    def fit_knowledge(cls, job: Job) -> Knowledge:
+        return with_edges(job, super().fit_knowledge(job))

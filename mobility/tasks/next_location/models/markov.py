@@ -13,7 +13,7 @@ _ANY_VISIT = 0.02
 
 
 @numba.njit(cache=True)
-def _tally(
+def _count_visits(
     place: np.ndarray,
     first: np.ndarray,
     current: np.ndarray,
@@ -44,7 +44,7 @@ def _tally(
 def _scorer(histories: Histories, counted: np.ndarray, half_life_s: float, any_visit: float) -> Scorer:
     def score(samples: Samples) -> Scores:
         first = histories.bounds[histories.user[samples.current]]
-        places, weights = _tally(
+        places, weights = _count_visits(
             histories.place,
             first,
             samples.current,

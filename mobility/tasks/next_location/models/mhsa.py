@@ -86,8 +86,8 @@ class Mhsa(WindowForecaster):
         return MhsaNet(self.knowledge, self.settings)
 
     @classmethod
-    def learn(cls, job: Job) -> Knowledge:
-        knowledge = super().learn(job)
+    def fit_knowledge(cls, job: Job) -> Knowledge:
+        knowledge = super().fit_knowledge(job)
         if len(pois := job.tables.read("place_pois")):
             knowledge["place_topics"] = land_use_topics(pois, knowledge["place_id"], job.seed)
         return knowledge

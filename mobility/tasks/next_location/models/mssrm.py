@@ -46,9 +46,9 @@ class Mssrm(WindowForecaster):
         return MssrmNet(self.knowledge, self.settings)
 
     @classmethod
-    def learn(cls, job: Job) -> Knowledge:
+    def fit_knowledge(cls, job: Job) -> Knowledge:
         assert isinstance(job.model, MssrmSettings)
-        knowledge = super().learn(job)
+        knowledge = super().fit_knowledge(job)
         graph = place_graph(job.tables, knowledge["place_id"])
         return {
             **knowledge,

@@ -60,12 +60,11 @@ class MuptNet(nn.Module):
 
 
 class Mupt(WindowForecaster):
-    replayable = False  # it encodes each distinct place once
     settings: MuptSettings
 
     def build(self) -> nn.Module:
         return MuptNet(self.knowledge, self.category_count, self.settings)
 
     @classmethod
-    def learn(cls, job: Job) -> Knowledge:
-        return with_edges(job, super().learn(job))
+    def fit_knowledge(cls, job: Job) -> Knowledge:
+        return with_edges(job, super().fit_knowledge(job))

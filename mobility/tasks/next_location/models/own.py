@@ -17,13 +17,12 @@ from ..windows import WindowForecaster
 
 
 class Own(WindowForecaster):
-    replayable = False  # its code may do anything
     settings: OwnSettings
 
     @classmethod
-    def learn(cls, job: Job) -> Knowledge:
+    def fit_knowledge(cls, job: Job) -> Knowledge:
         assert isinstance(job.model, OwnSettings)
-        knowledge = {**super().learn(job), "source": np.array([job.model.source()], object)}
+        knowledge = {**super().fit_knowledge(job), "source": np.array([job.model.source()], object)}
         cls(knowledge, job.model)  # so that a fault in the file shows before any worker starts
         return knowledge
 

@@ -152,9 +152,9 @@ class Remvl(WindowForecaster):
         return RemvlNet(self.knowledge, self.settings)
 
     @classmethod
-    def learn(cls, job: Job) -> Knowledge:
+    def fit_knowledge(cls, job: Job) -> Knowledge:
         assert isinstance(job.model, RemvlSettings)
-        knowledge = super().learn(job)
+        knowledge = super().fit_knowledge(job)
         graph = place_graph(job.tables, knowledge["place_id"])
         knowledge["community"] = fitted_once(
             lambda: find_communities(graph, job.seed), graph, job.cache, "communities", job.seed

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from .crowd import MOVES_PER_PLACE, SHARED_BY, Crowd
 from .measures import apart_m
 from .past import Asked, Past
+from .population import MOVES_PER_PLACE, SHARED_BY, Population
 
 NEAREST = 96  # shared places around the current one that are considered
 _ORIGINS = 6  # the nearest of those, whose moves count too
@@ -19,7 +19,7 @@ class Candidates(NamedTuple):
     """[samples, columns]. Column 0 is the current place."""
 
     place: np.ndarray  # -1 is padding
-    latest: np.ndarray  # the person's latest visit there; -1 for a place taken from the crowd
+    latest: np.ndarray  # the person's latest visit there; -1 for a place taken from the population
     new: np.ndarray  # whether they have never been there
     visitors: np.ndarray  # how many others visit it
     movers: np.ndarray  # how many others go there from the current place
@@ -56,7 +56,7 @@ def _add(place: int, slot_of: np.ndarray, places: np.ndarray, slots: int) -> int
 @numba.njit(cache=True)
 def choose(
     past: Past,
-    crowd: Crowd,
+    population: Population,
     asked: Asked,
     horizon: np.ndarray,
     nearest: np.ndarray,
@@ -68,14 +68,14 @@ def choose(
 
     `nearest` is [samples, NEAREST] shared places, nearest first and padded with -1.
     """
-    size = own_places + NEAREST + len(crowd.popular) + (_ORIGINS + 1) * MOVES_PER_PLACE
+    size = own_places + NEAREST + len(population.popular) + (_ORIGINS + 1) * MOVES_PER_PLACE
     # The places in view: slot_of[places[slot]] is slot + 1, and 0 for all others.
     slot_of, places = np.zeros(past.place_count, np.int32), np.empty(size, np.int64)
     latest, new = np.empty(own_places, np.int64), np.empty(size, np.bool_)
     movers, near_movers, visitors, pull = np.zeros(size), np.zeros(size), np.zeros(size), np.zeros(size)
     for row, now in enumerate(asked.now):
-        known = 0 if asked.alone[row] else len(crowd.users)
-        low, high = past.haunt_bounds[past.user[now]], past.haunt_bounds[past.user[now] + 1]
+        known = 0 if asked.alone[row] else len(population.users)
+        low, high = past.user_place_bounds[past.user[now]], past.user_place_bounds[past.user[now] + 1]
         slots = 0
         for visit in range(now, asked.first[row] - 1, -1):
             if slots == own_places:
@@ -89,14 +89,14 @@ def choose(
             origin = past.place[now] if index < 0 else nearest[row, index]
             if not 0 <= origin < known or (index >= 0 and origin == past.place[now]):
                 continue
-            haunt = _find(past.haunt_place, low, high, origin)
-            its_moves, beyond = past.move_bounds[haunt], past.move_bounds[haunt + 1]
-            nearness = np.exp(-apart_m(past.position, now, crowd.position, origin) / _NEAR_M)
-            for move in range(crowd.move_bounds[origin], crowd.move_bounds[origin + 1]):
-                place, made = crowd.move_to[move], -1
-                if haunt >= 0:
-                    made = _find(past.move_key, its_moves, beyond, haunt * past.place_count + place)
-                others = _others(crowd.move_users[move], made >= 0 and past.move_first[made] <= horizon[row])
+            user_place = _find(past.user_place_id, low, high, origin)
+            its_moves, beyond = past.move_bounds[user_place], past.move_bounds[user_place + 1]
+            nearness = np.exp(-apart_m(past.position, now, population.position, origin) / _NEAR_M)
+            for move in range(population.move_bounds[origin], population.move_bounds[origin + 1]):
+                place, made = population.move_to[move], -1
+                if user_place >= 0:
+                    made = _find(past.move_key, its_moves, beyond, user_place * past.place_count + place)
+                others = _others(population.move_users[move], made >= 0 and past.move_first[made] <= horizon[row])
                 if others and (index < 0 or place != origin):
                     slots = _add(place, slot_of, places, slots)
                     slot = slot_of[place] - 1
@@ -104,19 +104,19 @@ def choose(
                         movers[slot] = others
                     else:
                         near_movers[slot] += nearness * others
-        for pool in (nearest[row], crowd.popular):
+        for pool in (nearest[row], population.popular):
             for place in pool:
                 if place >= 0:
                     slots = _add(place, slot_of, places, slots)
 
         for slot in range(slots):
             place = places[slot]
-            haunt = _find(past.haunt_place, low, high, place)
-            new[slot] = haunt < 0 or past.haunt_first[haunt] > now
+            user_place = _find(past.user_place_id, low, high, place)
+            new[slot] = user_place < 0 or past.user_place_first[user_place] > now
             if place < known:
-                counted = haunt >= 0 and past.haunt_first[haunt] <= horizon[row]
-                visitors[slot] = _others(crowd.users[place], counted)
-                metres = apart_m(past.position, now, crowd.position, place)
+                counted = user_place >= 0 and past.user_place_first[user_place] <= horizon[row]
+                visitors[slot] = _others(population.users[place], counted)
+                metres = apart_m(past.position, now, population.position, place)
                 if metres < _REACH_M or metres == np.inf or movers[slot]:
                     draw = visitors[slot] * (1 + 4 * movers[slot] + near_movers[slot])
                     pull[slot] = draw / (min(metres, _REACH_M) + 100)

@@ -34,7 +34,7 @@ def _situation(
     today = explored = lately = stayed = moved = 0.0
     recent = max(first, now - 100)
     for visit in range(recent + 1, now + 1):
-        is_new = past.haunt_first[past.haunt[visit]] == visit
+        is_new = past.first_here[visit] == visit
         today += same_day(past.started_local[visit], local)
         explored, lately = explored + is_new, 0.8 * lately + 0.2 * is_new
         stayed += past.place[visit] == past.place[visit - 1]
@@ -62,7 +62,7 @@ def _situation(
         np.log((explored + 0.5) / (moves - explored - 0.5)),
         lately,
         stayed / moves,
-        1.0 * (past.haunt_first[past.haunt[now]] == now),
+        1.0 * (past.first_here[now] == now),
     )
 
 

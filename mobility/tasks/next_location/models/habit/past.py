@@ -11,11 +11,12 @@ from ...samples import Histories
 
 
 class Past(NamedTuple):
-    """One value per visit. A "haunt" is a pair of a user and a place that they visit."""
+    """One value per visit. A user_place is a pair of a user and a place that they visit."""
 
     first: np.ndarray  # the user's first visit
     place: np.ndarray
-    haunt: np.ndarray
+    user_place: np.ndarray
+    first_here: np.ndarray  # the user's first visit to this place
     category: np.ndarray  # the model's own categories come first; -1 if there is none
     position: np.ndarray  # [visits, 3] metres; NaN if unknown
     started: np.ndarray
@@ -28,11 +29,11 @@ class Past(NamedTuple):
     # For finding when a user first showed a place or a move; the keys are sorted.
     place_count: int
     user: np.ndarray
-    haunt_bounds: np.ndarray  # user u's haunts are haunt_bounds[u] up to haunt_bounds[u + 1]
-    haunt_place: np.ndarray
-    haunt_first: np.ndarray
-    move_bounds: np.ndarray  # likewise, the moves out of each haunt
-    move_key: np.ndarray  # the origin's haunt x place_count + the place reached
+    user_place_bounds: np.ndarray  # user u's are user_place_bounds[u] up to user_place_bounds[u + 1]
+    user_place_id: np.ndarray
+    user_place_first: np.ndarray
+    move_bounds: np.ndarray  # likewise, the moves out of each user_place
+    move_key: np.ndarray  # the origin's user_place x place_count + the place reached
     move_first: np.ndarray
 
 
@@ -49,9 +50,9 @@ class Asked(NamedTuple):
 
 def past_of(histories: Histories, categories: pd.Index, place_category: np.ndarray) -> Past:
     user, place, count = histories.user, histories.place, histories.place_count
-    haunts, haunt_first, haunt = np.unique(user * count + place, return_index=True, return_inverse=True)
+    user_places, user_place_first, user_place = np.unique(user * count + place, return_index=True, return_inverse=True)
     arrivals = np.flatnonzero(user[1:] == user[:-1]) + 1
-    move_key, move_first = np.unique(haunt[arrivals - 1] * count + place[arrivals], return_index=True)
+    move_key, move_first = np.unique(user_place[arrivals - 1] * count + place[arrivals], return_index=True)
 
     ended = histories.last_seen.copy()
     ended[arrivals - 1] = np.minimum(ended[arrivals - 1], histories.started[arrivals])
@@ -60,7 +61,8 @@ def past_of(histories: Histories, categories: pd.Index, place_category: np.ndarr
     return Past(
         first=histories.bounds[user],
         place=place,
-        haunt=haunt,
+        user_place=user_place,
+        first_here=user_place_first[user_place],
         category=_categories(histories, categories, place_category),
         position=on_sphere_m(histories.lon, histories.lat),
         started=histories.started,
@@ -70,10 +72,10 @@ def past_of(histories: Histories, categories: pd.Index, place_category: np.ndarr
         office=_covered(local, stay_s, 9, 8) * (weekday(local) < 5),
         place_count=count,
         user=user,
-        haunt_bounds=np.searchsorted(haunts, np.arange(len(histories.bounds)) * count),
-        haunt_place=haunts % count,
-        haunt_first=haunt_first,
-        move_bounds=np.searchsorted(move_key, np.arange(len(haunts) + 1) * count),
+        user_place_bounds=np.searchsorted(user_places, np.arange(len(histories.bounds)) * count),
+        user_place_id=user_places % count,
+        user_place_first=user_place_first,
+        move_bounds=np.searchsorted(move_key, np.arange(len(user_places) + 1) * count),
         move_key=move_key,
         move_first=arrivals[move_first],
     )

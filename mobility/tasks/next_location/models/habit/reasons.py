@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...samples import Histories, Samples
-from .cases import BLOCK, EVIDENCE, Cases
+from .features import EVIDENCE, Features
 from .measures import period
 
 _COLUMN = {name: column for column, name in enumerate(EVIDENCE)}
@@ -13,11 +13,10 @@ _PERIODS = [
 _WALK = np.log(100)  # the value of "near here" at a kilometre
 
 
-def reasons(histories: Histories, samples: Samples, cases: Cases, chosen: np.ndarray) -> np.ndarray:
+def reasons(histories: Histories, samples: Samples, features: Features, chosen: np.ndarray) -> np.ndarray:
     """Text for the `chosen` [samples, top] candidates."""
-    evidence = cases.evidence.flatten(0, 1).numpy()
-    first = (cases.blocks.cumsum(0) - cases.blocks).numpy() * BLOCK
-    rows = first[:, None] + np.minimum(chosen, cases.count.numpy()[:, None] - 1)
+    evidence, first = features.evidence.reshape(-1, len(EVIDENCE)), features.rows[:, 0]
+    rows = np.take_along_axis(features.rows, chosen, 1)
 
     def value(name: str) -> np.ndarray:
         return evidence[rows, _COLUMN[name]]
@@ -45,7 +44,7 @@ def reasons(histories: Histories, samples: Samples, cases: Cases, chosen: np.nda
     applies, texts, numbers = zip(*rules, strict=True)
     rule = np.argmax(applies, axis=0)
     number = np.take_along_axis(np.array(numbers), rule[None], 0)[0]
-    here, periods = _names(histories, samples, evidence, first), period(samples.posed_local)
+    here, periods = _names(histories, samples, evidence, first), period(samples.asked_local)
     return np.array(
         [
             [texts[which].format(here=name, period=_PERIODS[when], n=n) for which, n in zip(*row, strict=True)]

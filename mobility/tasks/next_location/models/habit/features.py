@@ -1,87 +1,92 @@
 """Samples turned into what the network reads."""
 
-from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.spatial import KDTree
-from torch import Tensor
 
 from .....errors import MobilityError
+from .....serving.arrays import Array
 from ...forecaster import Knowledge
 from ...samples import Histories, Samples
 from ...settings import HabitSettings
+from .attributes import ATTRIBUTES, READS, attributes
 from .candidates import NEAREST, Candidates, choose
 from .context import SITUATION, situations
-from .crowd import crowd_of
-from .facts import FACTS, READS, facts
 from .past import Asked, Past, past_of
-from .tallies import TALLIES, tally
+from .population import population_of
+from .visit_counts import VISIT_COUNTS, count_visits
 
 # The network's inputs, each with the groups that it draws on; `model.without` switches a group off.
-EVIDENCE = {**TALLIES, **{f"share: {name}": groups for name, groups in TALLIES.items()}, **FACTS}
-CONTEXT = {**{f"total: {name}": groups for name, groups in TALLIES.items()}, **SITUATION}
+EVIDENCE = {**VISIT_COUNTS, **{f"share: {name}": groups for name, groups in VISIT_COUNTS.items()}, **ATTRIBUTES}
+CONTEXT = {**{f"total: {name}": groups for name, groups in VISIT_COUNTS.items()}, **SITUATION}
 # Candidates come in blocks, so that a sample with few of them is padded by less than one block.
 BLOCK = 8
 
 
-def most_blocks(settings: HabitSettings) -> int:
-    return -(-(settings.own_places + settings.shared_places) // BLOCK)
+class Features(NamedTuple):
+    evidence: Array  # [blocks, BLOCK, EVIDENCE]; each sample's blocks follow one another
+    category: Array  # [blocks, BLOCK]; one past the model's last category means none or unknown
+    context: Array  # [samples, CONTEXT]
+    # Where each sample's candidates lie:
+    first_block: Array  # [samples]
+    sample: Array  # [blocks]
+    share: Array  # [blocks, BLOCK]: one over the sample's count of candidates; 0 for padding
+    rows: Array  # [samples, candidates], of the blocks laid end to end; padding repeats the last
+    listed: Array  # [samples, candidates]: false for padding
+
+    @classmethod
+    def of(cls, evidence: Array, category: Array, context: Array, count: np.ndarray) -> "Features":
+        """`count` is each sample's number of candidates."""
+        blocks, column = blocks_for(count), np.arange(count.max())
+        first, sample = np.cumsum(blocks) - blocks, np.repeat(np.arange(len(count)), blocks)
+        rows = first[:, None] * BLOCK + np.minimum(column, count[:, None] - 1)
+        share = np.zeros(len(sample) * BLOCK, np.float32)
+        share[rows] = 1 / count[:, None]
+        return cls(evidence, category, context, first, sample, share.reshape(-1, BLOCK), rows, column < count[:, None])
 
 
-@dataclass(frozen=True)
-class Cases:
-    evidence: Tensor  # [blocks, BLOCK, EVIDENCE]; each sample's blocks follow one another
-    category: Tensor  # [blocks, BLOCK]; one past the model's last category means none or unknown
-    context: Tensor  # [samples, CONTEXT]
-    count: Tensor  # [samples] candidates
-    blocks: Tensor  # [samples]; at least enough for `count`
-
-    def parts(self) -> list[Tensor]:
-        return [getattr(self, part.name) for part in fields(self)]
-
-    def to(self, device: torch.device) -> "Cases":
-        return Cases(*(part.to(device) for part in self.parts()))
+def blocks_for(count: np.ndarray) -> np.ndarray:
+    return -(-count // BLOCK)
 
 
-class CaseMaker:
+class FeatureBuilder:
     """Holds what does not depend on who is asking, so that a request costs nothing per known place."""
 
     def __init__(self, knowledge: Knowledge, settings: HabitSettings) -> None:
-        self.settings, self.crowd = settings, crowd_of(knowledge)
+        self.settings, self.population = settings, population_of(knowledge)
         self.categories = pd.Index(knowledge["category"], object)
-        located = np.flatnonzero(~np.isnan(self.crowd.position[:, 0]))
-        self._tree, self._located = KDTree(self.crowd.position[located]), np.append(located, -1)
+        located = np.flatnonzero(~np.isnan(self.population.position[:, 0]))
+        self._tree, self._located = KDTree(self.population.position[located]), np.append(located, -1)
 
     def read(self, histories: Histories) -> Past:
-        past = past_of(histories, self.categories, self.crowd.category)
+        past = past_of(histories, self.categories, self.population.category)
         if "distance" in self.settings.without:
             past.position[:] = np.nan
         return past
 
-    def make(
+    def build(
         self, past: Past, samples: Samples, horizon: np.ndarray, alone: np.ndarray | bool = False
-    ) -> tuple[Candidates, Cases]:
-        """`horizon` is the last of each user's visits that the crowd's counts are taken to include."""
+    ) -> tuple[Candidates, Features]:
+        """`horizon` is the last of each user's visits that the population's counts are taken to include."""
         settings, asked = self.settings, self._asked(past, samples, alone)
         shape = len(samples), settings.own_places + settings.shared_places
         found = Candidates(np.full(shape, -1), np.full(shape, -1), np.zeros(shape, bool), *np.zeros((3, *shape)))
         nearest = self._nearest(past.position[asked.now])
-        choose(past, self.crowd, asked, horizon, nearest, settings.own_places, settings.shared_places, found)
+        choose(past, self.population, asked, horizon, nearest, settings.own_places, settings.shared_places, found)
 
         count = np.sum(found.place >= 0, axis=1)
-        blocks = -(-count // BLOCK)
-        bounds = np.append(0, np.cumsum(blocks * BLOCK))
-        totals, overall = tally(past, asked, found.latest, bounds)
-        others, category = facts(past, self.crowd, asked, found, bounds, totals, overall, READS)
+        bounds = np.append(0, np.cumsum(blocks_for(count) * BLOCK))
+        totals, overall = count_visits(past, asked, found.latest, bounds)
+        others, category = attributes(past, self.population, asked, found, bounds, totals, overall, READS)
         shares = totals / np.repeat(overall + 0.01, np.diff(bounds), axis=0)
         evidence = np.hstack([np.log1p(totals), np.sqrt(shares), others])
         context = np.hstack([np.log1p(overall), situations(past, asked, found.latest)])
         unknown = (category < 0) | (category > len(self.categories)) | ("categories" in settings.without)
         category[unknown] = len(self.categories)
-        parts = evidence.reshape(-1, BLOCK, len(EVIDENCE)), category.reshape(-1, BLOCK), context, count, blocks
-        return found, Cases(*map(torch.from_numpy, parts))
+        blocks = evidence.reshape(-1, BLOCK, len(EVIDENCE)), category.reshape(-1, BLOCK)
+        return found, Features.of(*blocks, context, count)
 
     def _nearest(self, position: np.ndarray) -> np.ndarray:
         nearest, located = np.full((len(position), NEAREST), -1), ~np.isnan(position[:, 0])

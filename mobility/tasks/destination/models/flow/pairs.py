@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ....core.clock import WEEK_HOURS
-from ..flows import Totals
-from ..regions import mixtures
+from .....core.clock import WEEK_HOURS
+from ...flows import Totals
+from ...regions import mixtures
 
 _PRIORS = (3, 10, 30, 100, 300, 1e9)  # in trips; validation chooses, and the last changes nothing
 _SCORES_AT_ONCE = 2_000_000

@@ -5,14 +5,14 @@ import numpy as np
 
 from .....core.clock import DAY_S, HOUR_S
 from .candidates import Candidates
-from .crowd import Crowd
 from .measures import apart_m, nearness, same_day
 from .past import Asked, Past
-from .tallies import TALLIES
+from .population import Population
+from .visit_counts import VISIT_COUNTS
 
-# The tallies that are also summed over the person's places of the candidate's category.
+# The visit counts that are also summed over the person's places of the candidate's category.
 _BY_CATEGORY = ("last month", "after this category", "arrived within 1 h")
-FACTS = {
+ATTRIBUTES = {
     "own": "",
     "new": "",
     "is here": "",
@@ -31,17 +31,17 @@ FACTS = {
     "movers": "others",
     "near movers": "others distance",
     "same category": "categories",
-    **{f"category: {name}": f"categories {TALLIES[name]}" for name in _BY_CATEGORY},
+    **{f"category: {name}": f"categories {VISIT_COUNTS[name]}" for name in _BY_CATEGORY},
 }
-_COUNT = len(FACTS)
+_COUNT = len(ATTRIBUTES)
 # Passed to the kernel as an argument, since numba's cache does not notice a change to another file.
-READS = tuple(map(list(TALLIES).index, ("visits", "hours stayed", "after near here", *_BY_CATEGORY)))
+READS = tuple(map(list(VISIT_COUNTS).index, ("visits", "hours stayed", "after near here", *_BY_CATEGORY)))
 
 
 @numba.njit(cache=True, error_model="numpy")
-def facts(
+def attributes(
     past: Past,
-    crowd: Crowd,
+    population: Population,
     asked: Asked,
     found: Candidates,
     bounds: np.ndarray,
@@ -49,7 +49,7 @@ def facts(
     overall: np.ndarray,
     reads: tuple[int, ...],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """[rows, FACTS] and each row's category, given what `tally` returned."""
+    """[rows, ATTRIBUTES] and each row's category, given what `count_visits` returned."""
     visits, hours, after_near, month, after_category, at_this_time = reads
     out, category = np.zeros((bounds[-1], _COUNT), np.float32), np.full(bounds[-1], -1)
     position = np.empty((found.place.shape[1], 3))
@@ -58,9 +58,10 @@ def facts(
         own, count = np.sum(latest >= 0), np.sum(found.place[sample] >= 0)
         for column in range(count):
             visit, place = latest[column], found.place[sample, column]
-            category[start + column] = past.category[visit] if column < own else crowd.category[place]
+            category[start + column] = past.category[visit] if column < own else population.category[place]
+            source, index = (past.position, visit) if column < own else (population.position, place)
             for axis in range(3):
-                position[column, axis] = past.position[visit, axis] if column < own else crowd.position[place, axis]
+                position[column, axis] = source[index, axis]
 
         before, moment = max(asked.first[sample], now - 1), asked.asked_at[sample] + asked.ahead_s[sample]
         local = moment + past.started_local[now] - past.started[now]
@@ -76,7 +77,7 @@ def facts(
                     kind_month += totals[start + other, month]
                     kind_after += totals[start + other, after_category]
                     kind_at_this_time += totals[start + other, at_this_time]
-            since_first_s = moment - past.started[past.haunt_first[past.haunt[visit]]]
+            since_first_s = moment - past.started[past.first_here[visit]]
             values = (
                 1.0 * is_own,
                 1.0 * found.new[sample, column],

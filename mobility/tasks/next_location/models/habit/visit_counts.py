@@ -9,7 +9,7 @@ from .past import Asked, Past
 
 # Ways to weigh an earlier visit, each with the groups of evidence that it draws on. "Set out" compares when
 # the move to that visit began with now; "arrived" compares when it ended with now, or with a told arrival.
-TALLIES = {
+VISIT_COUNTS = {
     "visits": "",
     "last day": "recency",
     "last week": "recency",
@@ -41,7 +41,7 @@ TALLIES = {
     "office hours": "semantics",
     "hours stayed": "duration",
 }
-_COUNT = len(TALLIES)
+_COUNT = len(VISIT_COUNTS)
 # A bell of each width in minutes, by the minutes between two times of day.
 _MINUTES = np.minimum(np.arange(1440), 1440 - np.arange(1440))
 _BELL_20, _BELL_60, _BELL_180 = (np.exp(-0.5 * (_MINUTES / width) ** 2) for width in (20, 60, 180))
@@ -57,7 +57,7 @@ def _alike(a_s: int, b_s: int) -> float:
 def _add_visits(
     past: Past, first: int, now: int, asked_at: int, ahead_s: int, column_of: np.ndarray, totals: np.ndarray
 ) -> None:
-    """Add each visit from `first` to `now` to its candidate's `totals`, in the order of TALLIES."""
+    """Add each visit from `first` to `now` to its candidate's `totals`, in the order of VISIT_COUNTS."""
     place, started, started_local = past.place, past.started, past.started_local
     here, stay_s = place[now], asked_at - started[now]
     local = started_local[now] + stay_s
@@ -117,22 +117,22 @@ def _add_visits(
             slow * past.office[visit] * is_over,
             min(past.stay_s[visit] / HOUR_S, 24.0) * is_over,
         )
-        column = column_of[past.haunt[visit]]
+        column = column_of[past.user_place[visit]]
         for kind in range(_COUNT):
             totals[column, kind] += weights[kind]
 
 
 @numba.njit(cache=True)
-def tally(past: Past, asked: Asked, latest: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def count_visits(past: Past, asked: Asked, latest: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each candidate's totals, in rows from its sample's bound, and each sample's over all places."""
     out, overall = np.zeros((bounds[-1], _COUNT), np.float32), np.zeros((len(latest), _COUNT), np.float32)
-    column_of, totals = np.empty(len(past.haunt_place), np.int64), np.empty((latest.shape[1] + 1, _COUNT))
+    column_of, totals = np.empty(len(past.user_place_id), np.int64), np.empty((latest.shape[1] + 1, _COUNT))
     for sample, now in enumerate(asked.now):
         own = np.sum(latest[sample] >= 0)
         for visit in range(asked.first[sample], now + 1):
-            column_of[past.haunt[visit]] = own  # one more row takes the places that are not candidates
+            column_of[past.user_place[visit]] = own  # one more row takes the places that are not candidates
         for column in range(own):
-            column_of[past.haunt[latest[sample, column]]] = column
+            column_of[past.user_place[latest[sample, column]]] = column
         totals[: own + 1] = 0
         _add_visits(past, asked.first[sample], now, asked.asked_at[sample], asked.ahead_s[sample], column_of, totals)
         for column in range(own + 1):

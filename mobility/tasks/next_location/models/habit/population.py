@@ -41,7 +41,7 @@ def shared_knowledge(tables: Tables) -> Knowledge:
     }
 
 
-class Crowd(NamedTuple):
+class Population(NamedTuple):
     """The same, laid out for the kernels. Counts are of distinct people, the asker perhaps among them."""
 
     position: np.ndarray  # [places, 3] metres; NaN if unknown
@@ -53,9 +53,9 @@ class Crowd(NamedTuple):
     move_users: np.ndarray
 
 
-def crowd_of(knowledge: Knowledge) -> Crowd:
+def population_of(knowledge: Knowledge) -> Population:
     users = np.array(knowledge["place_users"])
-    return Crowd(
+    return Population(
         position=on_sphere_m(knowledge["place_lon"], knowledge["place_lat"]),
         users=users,
         category=np.array(knowledge["place_category"]),

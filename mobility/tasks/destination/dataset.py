@@ -1,0 +1,42 @@
+"""What one worker learns from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow.compute as pc
+
+from ...core.splits import TEST, VALIDATION
+from ...learning.job import Job, Worker
+from ...learning.metrics import validation_sample
+from .flows import Flows
+from .regions import Regions
+from .samples import COLUMNS, History, Trips, latest_training
+
+
+@dataclass
+class Dataset:
+    job: Job
+    worker: Worker
+    regions: Regions
+    flows: Flows
+
+    @cached_property
+    def recent(self) -> str:
+        """A filter for the trips that a model with `max_trips` may read."""
+        return latest_training(self.job.tables, self.worker, self.job.model.max_trips)  # type: ignore[attr-defined]
+
+    def histories(self, everyone: bool = False) -> tuple[History, Trips, History]:
+        """The training trips; a sample of validation trips between regions, and the history of those."""
+        where = f"{self.recent} AND split != '{TEST}'" + ("" if everyone else f" AND {self.worker.own_rows}")
+        rows = self.job.tables.read("trips", COLUMNS, where)
+        trips, size = Trips.of(rows, self.regions, self.job.timezone), len(self.regions)
+        held_out = np.asarray(pc.equal(rows["split"], VALIDATION))
+        drawn = validation_sample(trips.started_s, self.flows.totals[VALIDATION].sent.sum())
+        sampled = held_out & trips.between_regions(size) & drawn
+        return History(trips[~held_out], size), trips[sampled], History(trips, size)
+
+
+def validation_record(log_likelihood: float, trips: float, worker: Worker) -> dict[str, float]:
+    total, count = worker.total([log_likelihood, trips])
+    return {"score": total / count, "validation_log_loss": -total / count}

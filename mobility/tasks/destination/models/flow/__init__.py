@@ -1,0 +1,1 @@
+"""flow: vectors for origins, times and destinations, with smooth curves of distance and direction."""
