@@ -30,12 +30,18 @@ EPOCHS = 4  # the first warms up
 def plainly() -> Iterator[None]:
     """torch's default optimizer, and remvl as the paper writes it."""
 
-    def optimizer(network, settings, replays):
-        kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-        return kind(network.parameters(), settings.learning_rate, weight_decay=settings.weight_decay)
+    class Optimizer:
+        def __init__(self, network, settings):
+            kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+            self.inner = kind(network.parameters(), settings.learning_rate, weight_decay=settings.weight_decay)
+
+        def step(self, rate_factor):
+            self.inner.param_groups[0]["lr"] = self.inner.defaults["lr"] * rate_factor
+            self.inner.step()
+            self.inner.zero_grad()
 
     with (
-        patch("mobility.learning.loop.make_optimizer", optimizer),
+        patch("mobility.learning.loop.Adam", Optimizer),
         patch("mobility.tasks.next_location.models.remvl.RemvlNet", PlainRemvlNet),
     ):
         yield

@@ -27,7 +27,6 @@ from mobility.tasks.next_location.samples import Histories
 SERVED = ["user_id", "place_id", "started_at", "last_seen_at", "finished_at", "lon", "lat", "category"]
 
 
-@torch.no_grad()
 def show(title: str, model, histories: Histories, samples) -> None:
     for name, scorer in {"habit": model.scorer(histories), "recent-markov": recent_markov(histories)}.items():
         metrics = summarise(evaluate(scorer, histories, samples), Worker())

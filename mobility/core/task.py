@@ -36,10 +36,10 @@ class Training(Protocol):
 class Predictor(Protocol):
     """A task's class `predictor.Predictor`, built from a model's folder."""
 
-    INPUT: Mapping[str, str]  # column to MLflow type; none but `started_at` is declared as required
-    OUTPUT: Mapping[str, str]
+    OUTPUT: Mapping[str, str]  # column to MLflow type
+    libraries: Sequence[str]  # what it needs beyond those that every model does
 
-    def predict(self, rows: pd.DataFrame, top: int = 5) -> pd.DataFrame: ...
+    def predict(self, rows: pd.DataFrame, top: int = 5, as_of: object = None) -> pd.DataFrame: ...
 
     def example(self) -> pd.DataFrame:
         """A synthetic input."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.tables import Tables
 from ..core.workspace import fingerprint
 from ..version import __version__
 from .settings import ModelSettings
 
 if TYPE_CHECKING:
     import torch
+
+    from ..core.tables import Tables
 
 Epoch = dict[str, float]
 

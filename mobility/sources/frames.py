@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import MobilityError
-from .layouts import Layout
+from .layouts import MOMENTS, Layout
 from .rows import REASON, typed_rows
 from .times import Clock, ambiguous_dates, date_orders
 
@@ -33,6 +33,15 @@ def typed_frame(frame: pd.DataFrame, layout: Layout, timezone: str) -> pa.Table:
                 raise ambiguous_dates("The input", values, "Write them as 2024-01-31.")
             order = orders.pop()
     return all_usable(typed_rows(raw, layout, Clock(timezone, order)), "the input")
+
+
+def with_as_of(visits: pa.Table, as_of: object, timezone: str) -> pa.Table:
+    if as_of is None:
+        return visits
+    if visits["as_of"].null_count < len(visits):
+        raise MobilityError("The input has its own as_of column. Drop that, or the as_of given beside it.")
+    moment = typed_frame(pd.DataFrame({"started_at": [as_of]}), MOMENTS, timezone)["started_at"][0]
+    return visits.set_column(visits.column_names.index("as_of"), "as_of", pa.repeat(moment, len(visits)))
 
 
 def all_usable(rows: pa.Table, name: str) -> pa.Table:

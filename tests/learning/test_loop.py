@@ -1,3 +1,4 @@
+import copy
 import shutil
 
 import pytest
@@ -7,6 +8,7 @@ from torch import nn
 from mobility import MobilityError
 from mobility.learning.job import Worker
 from mobility.learning.loop import batch_size, fit
+from mobility.learning.optimizer import Adam
 from mobility.learning.settings import ModelSettings
 
 X = torch.linspace(-1, 1, 200)[:, None]
@@ -66,6 +68,40 @@ def test_a_capped_epoch_draws_other_examples_each_time():
 def test_a_loss_that_is_not_a_number_stops_the_run():
     with pytest.raises(MobilityError, match="not a number"):
         train(cpu(), target=X * torch.nan)
+
+
+def test_a_validation_score_that_is_not_a_number_stops_the_run():
+    with pytest.raises(MobilityError, match="scores that are not numbers"):
+        train(cpu(), scores=[float("nan")])
+
+
+@pytest.mark.parametrize("name", ["Adam", "AdamW"])
+def test_the_optimizer_takes_the_steps_of_torchs_own(name):
+    ours = nn.Linear(1, 2)
+    theirs, settings = copy.deepcopy(ours), ModelSettings(name="any", optimizer=name.lower(), weight_decay=0.3)
+    optimizer, reference = Adam(ours, settings), getattr(torch.optim, name)(theirs.parameters(), 0.1, weight_decay=0.3)
+    for _ in range(5):
+        (ours(X).square().sum() + theirs(X).square().sum()).backward()
+        optimizer.step(100)
+        reference.step()
+        reference.zero_grad()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_cuda_graphs_learn_what_eager_steps_do():
+    def learned(cuda_graphs):
+        torch.manual_seed(0)
+        network, x = nn.Sequential(nn.Linear(1, 8), nn.Tanh(), nn.Linear(8, 1)), X.cuda()
+        settings = ModelSettings(name="sine", epochs=3, precision="fp32", cuda_graphs=cuda_graphs)
+
+        def loss_of(rows):
+            return (network(x[rows]) - x[rows].sin()).square().mean()
+
+        fit(network, len(x), loss_of, lambda: {"score": -loss_of(slice(None)).item()}, settings, Worker(), seed=0)
+        return network.state_dict()
+
+    torch.testing.assert_close(learned(True), learned(False), rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize(("examples", "size"), [(10, 32), (10_000, 128), (120_000, 1024)])

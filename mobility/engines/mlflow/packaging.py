@@ -6,43 +6,23 @@ from tempfile import TemporaryDirectory
 
 import mlflow.pyfunc
 from mlflow.models import Model, ModelSignature
-from mlflow.models.utils import _save_example
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from ...core.task import Predictor
 from .code import copy_package
-from .served import DEFAULT_TOP
+from .served import PARAMS
 
-SERVING_LIBRARIES = (
-    "deltalake",
-    "filelock",
-    "h3",
-    "mlflow",
-    "numba",
-    "numpy",
-    "pandas",
-    "pyarrow",
-    "pydantic",
-    "safetensors",
-    "scipy",
-    "shapely",
-    "torch",
-)
+_MLFLOW = ("mlflow-skinny", "alembic", "sqlalchemy")  # the last two find a model in a database's registry
+_LIBRARIES = ("filelock", "h3", "numpy", "pandas", "pyarrow", "pydantic", "safetensors", "scipy", "shapely")
 
 
 def package_model(folder: Path, destination: Path, predictor: Predictor) -> None:
-    example = predictor.example()
-    answer = predictor.predict(example)
-    types = {"i": "long", "f": "double", "b": "boolean"}
+    # Inputs are not declared, since MLflow would enforce their types and refuse timestamps and integer ids.
     signature = ModelSignature(
-        Schema([ColSpec(kind, name, required=name == "started_at") for name, kind in predictor.INPUT.items()]),
-        Schema([ColSpec(types.get(answer[name].dtype.kind, "string"), name) for name in answer]),
-        ParamSchema([ParamSpec("top", "long", DEFAULT_TOP)]),
+        outputs=Schema([ColSpec(kind, name) for name, kind in predictor.OUTPUT.items()]),
+        params=ParamSchema([ParamSpec("top", "long", PARAMS["top"]), ParamSpec("as_of", "string", PARAMS["as_of"])]),
     )
-    # The types keep ids such as 007 whole in a CSV request, but MLflow would also enforce them, and refuse
-    # real timestamps and integer ids. This flag leaves the checking to the model.
-    signature._is_signature_from_type_hint = True
-    model = Model(signature=signature)
+    needed = sorted({*_MLFLOW, *_LIBRARIES, *predictor.libraries})
     with TemporaryDirectory() as scratch:
         code = copy_package(Path(scratch))
         mlflow.pyfunc.save_model(
@@ -50,8 +30,7 @@ def package_model(folder: Path, destination: Path, predictor: Predictor) -> None
             loader_module=f"{code.name}.engines.mlflow.served",
             data_path=folder,
             code_paths=[str(code)],
-            mlflow_model=model,
-            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in SERVING_LIBRARIES],
+            mlflow_model=Model(signature=signature),
+            input_example=predictor.example(),
+            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in needed],
         )
-    _save_example(model, example, str(destination))
-    model.save(destination / "MLmodel")

@@ -1,51 +1,49 @@
 """The model as MLflow loads it. This module runs from the copy of the package inside the artifact."""
 
 import sys
-from copy import deepcopy
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ...errors import MobilityError
 from .code import package_to_run
 
-DEFAULT_TOP = 5
+PARAMS = {"top": 5, "as_of": ""}
+
+
+class _WithNulls(pd.DataFrame):
+    """MLflow's server answers with `to_dict`, and would write a missing number as NaN, which is not JSON."""
+
+    def to_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return pd.DataFrame(self).astype(object).where(self.notna(), None).to_dict(*args, **kwargs)
 
 
 class ServedModel:
     def __init__(self, folder: Path) -> None:
-        self.predictor = import_module(".tasks", package_to_run()).load_predictor(folder)
+        package = package_to_run()
+        self.predictor = import_module(".tasks", package).load_predictor(folder)
+        self._own_error = import_module(package).MobilityError
 
     def predict(self, rows: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows)
+        frame, asked = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows), {**PARAMS, **(params or {})}
         try:
-            return self.predictor.predict(frame, (params or {}).get("top", DEFAULT_TOP))
-        except MobilityError as error:
-            # A caller who has the package catches its class, not this copy's.
-            raise getattr(sys.modules.get("mobility"), "MobilityError", MobilityError)(*error.args) from None
+            answer = self.predictor.predict(frame, asked["top"], asked["as_of"] or None)
+        except self._own_error as error:
+            raise self._for_the_caller(str(error)) from None
+        return _WithNulls(answer) if answer.isna().any(axis=None) else answer
 
     def get_raw_model(self) -> Any:
         return self.predictor
 
-
-def _take_tables_as_json(server: Any) -> None:
-    """The flag that `packaging` sets would make MLflow's server refuse dataframe_records and dataframe_split."""
-    parse = server._parse_json_data
-
-    def parse_as_table(data: Any, metadata: Any, schema: Any) -> Any:
-        if metadata.flavors["python_function"].get("loader_module") == __name__:
-            metadata = deepcopy(metadata)
-            metadata.signature._is_signature_from_type_hint = False
-        return parse(data, metadata, schema)
-
-    server._parse_json_data = parse_as_table
+    def _for_the_caller(self, message: str) -> Exception:
+        """Of the class of the caller's own package, and of MLflow's, which its server sends without a traceback."""
+        ours = getattr(sys.modules.get("mobility"), "MobilityError", self._own_error)
+        if mlflow := sys.modules.get("mlflow"):
+            return type(ours.__name__, (ours, mlflow.MlflowException), {}).invalid_parameter_value(message)  # type: ignore[attr-defined]
+        return ours(message)
 
 
 def _load_pyfunc(path: str) -> ServedModel:
+    """MLflow's loader modules must have a function of this name."""
     return ServedModel(Path(path))
-
-
-if __package__ != "mobility.engines.mlflow" and (_server := sys.modules.get("mlflow.pyfunc.scoring_server")):
-    _take_tables_as_json(_server)

@@ -22,17 +22,8 @@ from .regions import Regions
 from .samples import History, Trips
 from .settings import MODELS
 
-_END = {"lon": "double", "lat": "double", "zone": "string", "name": "string"}
-
 
 class Predictor:
-    INPUT: ClassVar = {
-        "started_at": "string",
-        **{f"origin_{name}": kind for name, kind in _END.items()},
-        # A row that also says how its trip ended is history for the later rows, in models that read it.
-        "finished_at": "string",
-        **{f"destination_{name}": kind for name, kind in _END.items()},
-    }
     OUTPUT: ClassVar = {
         "row": "long",
         "rank": "long",
@@ -52,14 +43,17 @@ class Predictor:
         arrays = load_arrays(folder)
         self.rates, self.inside_share = arrays.pop("rates"), arrays.pop("inside_share")
         self.regions = Regions(**arrays)
-        self.settings = settings = MODELS[self.card.model["name"]](**self.card.model)
+        settings = MODELS[self.card.model["name"]](**self.card.model)
         self.model: Forecaster = settings.implemented_in(__package__, to_serve=True)(self.regions, settings)
         self.model.load(load_weights(folder))
+        self.libraries = [] if settings.without_torch else ["torch"]
 
-    def predict(self, rows: pd.DataFrame, top: int = 5) -> pd.DataFrame:
+    def predict(self, rows: pd.DataFrame, top: int = 5, as_of: object = None) -> pd.DataFrame:
         """The `top` destinations of each row, given that its trip ends in a region."""
         if top < 1:
             raise MobilityError(f"top must be at least 1, not {top}.")
+        if as_of is not None:
+            raise MobilityError("as_of is for next locations. A trip is asked about at its own started_at.")
         if not len(rows):
             return pd.DataFrame(columns=list(self.OUTPUT))
         regions, top = self.regions, min(top, len(self.regions))

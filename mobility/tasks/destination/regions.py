@@ -1,16 +1,20 @@
 """The regions that a model can name, numbered from the busiest."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.geometry import distance_m, on_sphere_m
-from ...core.tables import Tables
 from ...sources.values import to_numpy
+
+if TYPE_CHECKING:
+    from ...core.tables import Tables
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Regions:
     destination_pois: np.ndarray  # and near its end
 
     @classmethod
-    def read(cls, tables: Tables) -> "Regions":
+    def read(cls, tables: Tables) -> Regions:
         regions = tables.read("regions", ["region_id", "name", "lon", "lat", "rank"]).sort_by("rank")
         pois = tables.read("region_pois")
         categories = pc.unique(pois["category"]).sort()

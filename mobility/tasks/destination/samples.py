@@ -1,17 +1,23 @@
 """Single trips as arrays, and what was known about an origin's earlier trips when each began."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from ...core.clock import HOUR_S, epoch_seconds, hour_of_week, local_seconds
 from ...core.splits import TRAIN
-from ...core.tables import SHARDS, Tables
+from ...core.tables import SHARDS
 from ...learning.job import Worker
 from ...sources.values import to_numpy
 from .regions import Regions
+
+if TYPE_CHECKING:
+    from ...core.tables import Tables
 
 COLUMNS = ["started_at", "finished_at", "split"]
 COLUMNS += [f"{end}_{name}" for end in ("origin", "destination") for name in ("id", "lon", "lat")]
@@ -31,7 +37,7 @@ class Trips:
     finished_s: np.ndarray
 
     @classmethod
-    def of(cls, rows: pa.Table, regions: Regions, timezone: str) -> "Trips":
+    def of(cls, rows: pa.Table, regions: Regions, timezone: str) -> Trips:
         origin = regions.number(rows["origin_id"]).astype(np.int64)
         outside = origin == len(regions)
         origin[outside] = regions.nearest(*(to_numpy(rows[f"origin_{axis}"])[outside] for axis in ("lon", "lat")))
@@ -52,7 +58,7 @@ class Trips:
     def __len__(self) -> int:
         return len(self.origin)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Trips":
+    def __getitem__(self, rows: np.ndarray | slice) -> Trips:
         return Trips(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def between_regions(self, region_count: int) -> np.ndarray:

@@ -1,15 +1,20 @@
 """The training period's transitions as a directed, weighted graph."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from ...core.tables import Tables
 from ...core.workspace import fingerprint, replacing
+
+if TYPE_CHECKING:
+    from ...core.tables import Tables
 
 
 def graph_of(sources: np.ndarray, targets: np.ndarray, weights: np.ndarray, nodes: int) -> csr_array:

@@ -80,6 +80,10 @@ class Histories:
         keys = (self.user[current] << 34) + np.maximum(since, 0)
         return np.minimum(np.searchsorted(self._user_and_time, keys), current)
 
+    def latest_at(self, user: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """Each user's last visit that had begun by then; if none had, the index before their first."""
+        return np.searchsorted(self._user_and_time, (user << 34) + at, side="right") - 1
+
     @cached_property
     def _user_and_time(self) -> np.ndarray:
         return (self.user << 34) + self.started

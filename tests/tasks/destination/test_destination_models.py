@@ -67,7 +67,7 @@ _WORKER = """
 import json, sys
 from pathlib import Path
 import mobility, torch.distributed
-from mobility.destination import training
+from mobility.tasks.destination import train as training
 from mobility.learning.job import Job, Worker
 
 config, out, rank, model = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4]

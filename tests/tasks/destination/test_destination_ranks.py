@@ -4,11 +4,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from mobility.tasks.destination.models.pairs import pair_corrections
 
 from mobility.learning.metrics import Ranks
 from mobility.tasks.destination.evaluate import _rank
 from mobility.tasks.destination.flows import Totals
+from mobility.tasks.destination.models.flow.pairs import pair_corrections
 from mobility.tasks.destination.slots import SLOT_NAMES, SLOT_OF_HOUR
 
 

@@ -50,8 +50,7 @@ def as_evaluated():
         samples = histories.samples("test")
         samples = samples[np.flatnonzero(keys[samples.current].isin(moments))]
         assert len(samples) == len(moments)
-        with torch.no_grad():
-            scores = predictor.model.scorer(histories)(samples)
+        scores = predictor.model.scorer(histories)(samples)
         row, column = np.nonzero(scores.places >= 0)
         index = [
             histories.user_ids[histories.user[samples.current[row]]],

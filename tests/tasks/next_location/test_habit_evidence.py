@@ -7,14 +7,15 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-from mobility.learning.replay import on_device
 
 from mobility.core.tables import SCHEMAS, Stamp, Tables
-from mobility.tasks.next_location.models.habit.dataset import CachedDataset, Dataset, with_ongoing
+from mobility.learning.checkpoint import weights_of
+from mobility.serving import arrays
+from mobility.tasks.next_location.models.habit.dataset import CachedDataset, Dataset, on_device, with_ongoing
 from mobility.tasks.next_location.models.habit.features import CONTEXT, EVIDENCE
-from mobility.tasks.next_location.models.habit.model import Habit
-from mobility.tasks.next_location.models.habit.network import UNLISTED, UNLISTED_NEW, UNLISTED_OLD
+from mobility.tasks.next_location.models.habit.network import UNLISTED, UNLISTED_NEW, UNLISTED_OLD, forward
 from mobility.tasks.next_location.models.habit.population import shared_knowledge
+from mobility.tasks.next_location.models.habit.training import TrainableHabit
 from mobility.tasks.next_location.samples import Histories
 from mobility.tasks.next_location.settings import Evidence, HabitSettings
 
@@ -35,7 +36,7 @@ CPU = torch.device("cpu")
 
 def history(places, **settings):
     """A model, and one user's training visits: a letter each, daily from Monday noon, two hours long."""
-    model = Habit(KNOWLEDGE, HabitSettings(name="habit", **settings))
+    model = TrainableHabit(KNOWLEDGE, HabitSettings(name="habit", **settings))
     started = pd.date_range("2024-01-01 12:00", periods=len(places), tz="UTC")
     visits = pd.DataFrame(
         {"place_id": list(places), "started_at": started, "finished_at": started + pd.Timedelta("2h")}
@@ -52,10 +53,9 @@ def evidence(places, **settings):
     now = np.array([len(places) - 1])
     samples = histories.samples_at(now, histories.last_seen[now], np.array([-1]))
     found, features = model.builder.build(model.builder.read(histories), samples, now)
-    count = int(features.count[0])
-    return pd.DataFrame(
-        features.evidence.flatten(0, 1)[:count], histories.place_ids(found.place[0, :count]), list(EVIDENCE)
-    )
+    count = features.listed.sum()
+    rows = features.evidence.reshape(-1, len(EVIDENCE))[:count]
+    return pd.DataFrame(rows, histories.place_ids(found.place[0, :count]), list(EVIDENCE))
 
 
 def counts(table, name):
@@ -64,7 +64,7 @@ def counts(table, name):
 
 def dataset_of(places, **settings):
     model, histories = history(places, **settings)
-    return Dataset(model.builder, histories, histories.samples("train"))
+    return Dataset(model.builder, histories, histories.samples("train"), CPU)
 
 
 def test_visits_and_moves_are_counted():
@@ -108,28 +108,26 @@ def test_the_asker_is_not_one_of_the_others():
 
 def test_a_training_target_does_not_offer_itself():
     # The user is one of P's three visitors only because of this target.
-    assert dataset_of("AP").afresh(np.array([0]))[1].tolist() == [UNLISTED_NEW]
-    assert dataset_of("AQ").afresh(np.array([0]))[1].item() > UNLISTED
+    assert dataset_of("AP").batch(np.array([0]))[1].tolist() == [UNLISTED_NEW]
+    assert dataset_of("AQ").batch(np.array([0]))[1].item() > UNLISTED
 
 
 def test_a_forgotten_place_is_not_a_new_one():
-    outcomes = dataset_of("ABCAC", own_places=2).afresh(np.arange(4))[1]
+    outcomes = dataset_of("ABCAC", own_places=2).batch(np.arange(4))[1]
     assert outcomes.tolist() == [UNLISTED_NEW, UNLISTED_NEW, UNLISTED_OLD, UNLISTED + 1]
 
 
-def test_kept_evidence_is_what_would_be_gathered_afresh():
+def test_cached_evidence_is_what_would_be_gathered_afresh():
     dataset, rows = dataset_of("ABCDEFGHIJKABQP"), np.array([12, 0, 9, 3])
-    kept = CachedDataset(dataset, CPU)
-    (one, its_outcome), (other, outcome) = kept.gather(*on_device(kept.cut(rows), CPU)), dataset.afresh(rows)
-    torch.testing.assert_close([*one.parts(), its_outcome], [*other.parts(), outcome], rtol=0, atol=0)
+    torch.testing.assert_close(CachedDataset(dataset).batch(rows), dataset.batch(rows), rtol=0, atol=0)
 
 
-def test_the_padding_that_a_gpu_adds_changes_no_probability():
-    network, dataset, rows = history("A")[0].network, dataset_of("ABCDEFGHIJKABQP"), np.array([12, 0, 9, 3])
-    kept = CachedDataset(dataset, CPU, network.most_blocks)
-    padded, _ = kept.gather(*on_device(kept.cut(rows), CPU))
-    assert len(padded.evidence) == len(rows) * network.most_blocks
-    torch.testing.assert_close(network(padded), network(dataset.afresh(rows)[0]))
+def test_numpy_gives_what_torch_does_and_padding_changes_nothing():
+    network, dataset = history("A")[0].network.eval(), dataset_of("ABCDEFGHIJKABQP")
+    together = network(on_device(dataset.build(dataset.samples)[0], CPU)).detach().numpy()
+    for row, expected in enumerate(together):
+        [alone] = forward(arrays, weights_of(network), dataset.build(dataset.samples[row : row + 1])[0])
+        np.testing.assert_allclose(alone, expected[np.isfinite(expected)], atol=1e-4)
 
 
 def test_ongoing_samples_are_posed_inside_their_stay():
@@ -144,7 +142,7 @@ def test_a_group_of_evidence_matters_until_it_is_switched_off(group):
     def change(**settings):
         torch.manual_seed(0)
         model, _ = history("A", **settings)
-        features, _ = dataset_of("ABQABQPA").afresh(np.arange(7))
+        features, _ = dataset_of("ABQABQPA").batch(np.arange(7))
         before = model.network(features).softmax(-1)
         for values, names in ((features.evidence, EVIDENCE), (features.context, CONTEXT)):
             values[..., [group in groups.split() for groups in names.values()]] += 1

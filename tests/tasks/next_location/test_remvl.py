@@ -25,14 +25,16 @@ FIELDS = {
 @pytest.fixture(scope="module")
 def build(prepared, tmp_path_factory):
     timezone = prepared.config.timezone
-    knowledge = Remvl.learn(Job(prepared.tables, RemvlSettings(**SMALL), timezone, 0, tmp_path_factory.mktemp("cache")))
+    knowledge = Remvl.fit_knowledge(
+        Job(prepared.tables, RemvlSettings(**SMALL), timezone, 0, tmp_path_factory.mktemp("cache"))
+    )
 
     def model_and_batch(**settings):
         torch.manual_seed(0)
         model = Remvl(knowledge, RemvlSettings(**SMALL, **NO_DROPOUT, **settings))
         histories = Histories.of_table(prepared.tables.read("visits"), timezone, model.places)
         windows, samples = Windows(model, histories), histories.samples("train")[:400]
-        return model, windows.batch(samples), windows.following(torch.from_numpy(samples.current[:, None]))
+        return model, windows.batch(samples), windows.visits(samples.current + 1)
 
     return model_and_batch
 

@@ -1,14 +1,18 @@
 """What habit keeps of other people: the places and moves that at least three of them share."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from .....core.geometry import on_sphere_m
-from .....core.tables import Tables
 from .....sources.values import to_numpy
 from ...forecaster import Knowledge
+
+if TYPE_CHECKING:
+    from .....core.tables import Tables
 
 # Evidence counts only when this many people besides the one who is asking share it.
 SHARED_BY = 3

@@ -1,0 +1,57 @@
+"""From a request's typed visits to histories as `prepare` would store them, and the moments to ask about."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...errors import MobilityError
+from .samples import Histories, Samples
+
+_SAME_VISIT = ["user_id", "started_at", "place_id", "lon", "lat"]
+
+
+def without_repeats(visits: pa.Table) -> pa.Table:
+    """Of rows for one visit, `prepare` keeps the one that ends last."""
+    starts = visits.select(_SAME_VISIT[:2])
+    if len(starts.group_by(starts.column_names, use_threads=False).aggregate([])) == len(visits):
+        return visits
+    visits = visits.sort_by([("category", "ascending", "at_start")])
+    visits = visits.sort_by([("finished_at", "descending"), ("last_seen_at", "descending")])
+    return visits.filter(~visits.select(_SAME_VISIT).to_pandas().duplicated().to_numpy())
+
+
+def in_order(visits: pa.Table, ties_as_given: bool) -> pa.Table:
+    keys = ["user_id", "started_at", *([] if ties_as_given else ["finished_at", "place_id", "lon", "lat"])]
+    return visits.sort_by([(key, "ascending", "at_start") for key in keys])
+
+
+def questions(request: pa.Table, histories: Histories) -> Samples:
+    """A sample for each user and `as_of` of theirs; without one, for when they were last seen at their last place.
+
+    Someone whose first visit comes after the `as_of` is not asked about.
+    """
+    user = np.asarray(pc.index_in(request["user_id"], pa.array(histories.user_ids, pa.string()))).astype(np.int64)
+    as_of, arrival = (_seconds(request[name]) for name in ("as_of", "arrival_at"))
+    users, told = len(histories.user_ids), as_of >= 0
+    keys, question = np.unique((user[told] << 34) + as_of[told], return_inverse=True)
+    who, at = np.divmod(keys, 1 << 34)
+    own_arrival, any_arrival = np.full(len(keys), -1), np.full(users, -1)
+    np.maximum.at(own_arrival, question, arrival[told])
+    np.maximum.at(any_arrival, user, arrival)
+
+    current, others = histories.latest_at(who, at), np.setdiff1d(np.arange(users), who)
+    last, joined = histories.bounds[others + 1] - 1, current >= histories.bounds[who]
+    samples = histories.samples_at(
+        np.append(current[joined], last),
+        np.append(at[joined], histories.last_seen[last]),
+        np.append(np.where(own_arrival < 0, any_arrival[who], own_arrival)[joined], any_arrival[others]),
+        np.arange(joined.sum() + len(last)) < joined.sum(),
+    )
+    if not len(samples):
+        raise MobilityError("Every user's as_of comes before their first visit. Give a later one.")
+    return samples[np.argsort(samples.current, kind="stable")]
+
+
+def _seconds(instants: pa.ChunkedArray) -> np.ndarray:
+    """-1 where there is none."""
+    return np.asarray(instants.cast(pa.int64()).fill_null(-1)) // 1_000_000
