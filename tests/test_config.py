@@ -35,6 +35,20 @@ def test_the_resolved_config_reads_back_as_itself(path):
     assert load_config(resolved).model_dump(mode="json") == resolved
 
 
+def test_mappings_without_a_name_take_their_tasks_and_share_a_workspace_only_with_their_input():
+    a, again, b = (load_config({"timezone": "UTC", "input": {"trips": name}}) for name in ("a.csv", "a.csv", "b.csv"))
+    assert a.name == b.name == "destination"
+    assert a.workspace == again.workspace != b.workspace
+
+
+def test_a_yaml_error_names_the_place_and_does_not_quote_a_secret(path):
+    for text, overrides in ((BASE, ["spark.conf={key: 'hunter2}"]), (f"{BASE}spark: {{conf: {{key: hunter2 : }}", [])):
+        path.write_text(text)
+        with pytest.raises(MobilityError, match=r"not valid YAML.* on line") as error:
+            load_config(path, overrides)
+        assert "hunter2" not in str(error.value)
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [

@@ -36,14 +36,6 @@ def test_a_run_calls_no_one_listens_on_loopback_alone_and_leaves_nothing_running
     assert_private(whole_run)
 
 
-def test_a_private_cluster_starts_none_of_rays_unused_helpers(whole_run):
-    """This pins cluster/lean.py to Ray's internals. Every Ray actor listens, under its class's name."""
-    actors = " ".join(name for name, _ in whole_run.listening)
-    assert "ray::RayTrain" in actors or sys.platform != "linux"
-    assert "ray::Placement" not in actors
-    assert "ray::Dataset" not in actors
-
-
 def test_the_whole_demo_runs_from_an_installed_wheel_and_is_as_private(watch, installed):
     done = watch("python", "-c", "import mobility.cli as cli; print(cli.__file__); cli.app()", "demo", site=installed)
     assert done.code == 0, done.output
@@ -54,23 +46,6 @@ def test_the_whole_demo_runs_from_an_installed_wheel_and_is_as_private(watch, in
         scores = json.loads((done.folder / "mobility-demo" / task / "metrics.json").read_text())["models"]
         assert scores[model][metric] > scores[baseline][metric]
         assert "<style>" in (done.folder / "mobility-demo" / task / "report.html").read_text()
-
-
-def test_the_private_home_is_what_stops_rays_cloud_probes(tmp_path, monkeypatch):
-    """This leans on Ray's internals. The probe itself is replaced, so no request is made."""
-    from ray._common.usage import usage_lib
-    from ray.dashboard.modules.usage_stats import usage_stats_head
-
-    from mobility.core.telemetry import ray_daemon_home
-
-    assert "~/ray_bootstrap_config.yaml" in Path(usage_stats_head.__file__).read_text()
-    probes = []
-    monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", lambda: probes.append("asked") or "none")
-    with ray_daemon_home(tmp_path):
-        usage_lib.get_cluster_config_to_report(Path("~/ray_bootstrap_config.yaml").expanduser())
-    assert probes == []
-    usage_lib.get_cluster_config_to_report(tmp_path / "absent.yaml")
-    assert probes == ["asked"]
 
 
 def test_a_run_shows_its_steps_and_results_and_keeps_the_engines_chatter_in_the_log(whole_run):

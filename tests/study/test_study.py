@@ -113,11 +113,11 @@ def test_labels_stay_text_in_markdown_and_latex():
 def test_an_interrupted_study_runs_only_what_is_missing_and_never_promotes(copy_of_prepared, monkeypatch):
     project, ran, run_trial = copy_of_prepared(*SMALL, *OWN), [], runner.run_trial
 
-    def counted(task, job):
+    def counted(task, job, use_gpu):
         ran.append(job.digest())
         if len(ran) == 3:
             raise KeyboardInterrupt
-        return run_trial(task, job)
+        return run_trial(task, job, use_gpu)
 
     monkeypatch.setattr(runner, "run_trial", counted)
     with pytest.raises(KeyboardInterrupt):
@@ -140,6 +140,15 @@ def test_an_interrupted_study_runs_only_what_is_missing_and_never_promotes(copy_
     assert "Study: mine" in project.report().read_text()
 
 
+@pytest.mark.parametrize(("name", "baselines"), [("compare", ["markov", "recent-markov"]), ("mine", ["markov"])])
+def test_a_listed_baseline_gets_its_row_without_a_trial(copy_of_prepared, name, baselines):
+    project = copy_of_prepared("model=rnn", f"study={{name: {name}, models: [markov], seeds: 1, max_epochs: 1}}")
+    table = project.study().set_index("variant")
+    assert table.index.tolist() == ["rnn", *baselines]
+    assert table.loc["markov", "lead"] == pytest.approx(table.loc["markov", "acc@1"] - table.loc["rnn", "acc@1"])
+
+
+@pytest.mark.slow
 def test_trials_on_ray_score_as_a_plain_run_does(copy_of_prepared, city, watch):
     project = copy_of_prepared("model=rnn", "model.epochs=2")
     settings = [f"workspace={project.workspace.root}", "model=rnn", "study.max_epochs=2", "study.seeds=1"]
