@@ -6,13 +6,13 @@ python benchmarks/trips_poi_join.py CONFIG [lattice] [plain]     with both, it a
 import sys
 
 import numpy as np
+from mobility.engines.spark.session import spark_session, with_sedona
+from mobility.prepare.pois import nearby_pois
 from parts import timed
 
 import mobility
 from mobility.core.geometry import PlaceScheme
 from mobility.core.splits import TRAIN
-from mobility.engines.spark.session import spark_session, with_sedona
-from mobility.prepare.pois import nearby_pois
 from mobility.prepare.regions import as_mixtures, pois_of_regions, training_ends
 from mobility.sources.pois import list_pois, read_pois
 

@@ -1,4 +1,4 @@
-"""One Spark session and one small synthetic city for all tests."""
+"""One engine and one small synthetic city for all tests."""
 
 import ipaddress
 import os
@@ -16,8 +16,8 @@ from hypothesis import settings
 
 import mobility
 from mobility.cli.demo import write_people, write_trips
-from mobility.engines.spark.java import jars
-from mobility.engines.spark.session import spark_session
+from mobility.core.workspace import Workspace
+from mobility.engines.spark.engine import open_engine
 from mobility.engines.spark.settings import SparkSettings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -28,16 +28,18 @@ _IN_NAMESPACE = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set
 
 
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
-    # A zone far from every study area, so that any use of the session's zone shows.
-    conf = {
-        "spark.sql.session.timeZone": "Pacific/Auckland",
-        "spark.sql.shuffle.partitions": 2,
-    }
-    with spark_session(
-        SparkSettings(conf=conf), tmp_path_factory.mktemp("spark") / "spark.log", is_short=True
-    ) as session:
-        yield session
+def engine(tmp_path_factory):
+    """The embedded engine, which every project of this process then shares. tests/engines has the JVM's tests."""
+    workspace = Workspace(str(tmp_path_factory.mktemp("engine")))
+    with workspace.locked(), open_engine(SparkSettings(engine="embedded"), workspace) as engine:
+        # A zone far from every study area, so that any use of the session's zone shows.
+        engine.spark.conf.set("spark.sql.session.timeZone", "Pacific/Auckland")
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def spark(engine):
+    return engine.spark
 
 
 @pytest.fixture(scope="session")
@@ -86,7 +88,6 @@ def copy_of_prepared(prepared, city, tmp_path_factory):
 @pytest.fixture(scope="session")
 def loopback_only():
     """The start of a command line that runs the rest with no network but loopback, where the system allows."""
-    jars()
     works = shutil.which("unshare") and not subprocess.run([*_IN_NAMESPACE, "true"], capture_output=True).returncode
     return _IN_NAMESPACE if works else []
 
@@ -98,6 +99,7 @@ def user_environment():
         "RAY_",
         "MLFLOW_",
         "SPARK_LOCAL",
+        "SPARK_CONNECT",
         "PYSPARK",
         "PYTEST",
         "CI",

@@ -15,8 +15,11 @@ if TYPE_CHECKING:
 
     from ..learning.job import Job, Result, Worker
     from ..learning.settings import ModelSettings
+    from ..prepare.settings import Preparation
     from ..report.parts import Content, ReportInputs
     from ..study.variants import StudyDesign, Variant
+    from .schemas import Table
+    from .stage import Stage
     from .tables import Tables
 
 
@@ -66,13 +69,15 @@ class Headline:
 
 @dataclass(frozen=True)
 class Task:
-    """Light to import: the modules `settings`, `train`, `predictor` and `report` of `package` load when used."""
+    """Light to import: the modules `settings`, `train`, `predictor`, `score` and `report` load when used."""
 
     name: str
     package: str
     title: str
     inputs: tuple[str, ...]  # the keys of `input` that can be its main one
-    prepared: tuple[str, ...]  # the tables that training reads; the first carries the facts of `prepare`
+    stages: Callable[[Preparation], list[Stage]]
+    split_table: str  # the one whose stage made the periods and places, and recorded the facts about them
+    personal: tuple[Table, ...]  # all that erasing a person has to reach
     headline: Headline
     papers_models: tuple[str, ...]  # what the study `compare` trains
     baselines: tuple[str, ...] = ()  # scored beside every model, and never trained

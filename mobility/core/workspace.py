@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,9 +13,11 @@ from pydantic_core import to_jsonable_python
 
 from ..errors import MobilityError
 from . import storage
+from .telemetry import without_credentials
 
 _FULL_BYTES = 1 << 20
 _OWN = ".mobility"  # what gets deleted lies apart, since a workspace may share its folder with the user's files
+_SYNTAX = "[]{}*?#%|^\\"  # of globs and URIs, to the engines
 
 
 def machine_cache() -> Path:
@@ -42,9 +44,14 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+def write_text(location: Path | str, text: str) -> None:
+    """A reader finds all of it or none."""
+    if storage.is_remote(location):
+        with storage.reaching(location) as (system, path), system.open_output_stream(path) as stream:
+            stream.write(text.encode())
+    else:
+        with replacing(Path(location)) as draft:
+            draft.write_text(text, encoding="utf-8")
 
 
 class Workspace:
@@ -53,11 +60,18 @@ class Workspace:
     def __init__(self, location: str) -> None:
         self.location = location.rstrip("/")
         self.is_remote = storage.is_remote(location)
+        if odd := [mark for mark in _SYNTAX if mark in (location if self.is_remote else os.path.realpath(location))]:
+            raise MobilityError(
+                f"The workspace's path, {without_credentials(location)}, holds {odd[0]!r}, which Spark and Delta "
+                f"would misread. Set `workspace` to a path without any of {_SYNTAX}"
+            )
         mirror = machine_cache() / "workspaces" / fingerprint(storage.ready(self.location))
         self.root = root = mirror if self.is_remote else Path(location)
         self.tables = f"{self.location}/tables" if self.is_remote else root / "tables"
         self.checkpoints = f"{self.location}/{_OWN}/checkpoints"
         self.cache = root / _OWN / "cache"
+        self.scratch = f"{self.location}/{_OWN}/scratch"  # which every node reaches; it lasts as long as the lock
+        self.local_scratch = root / _OWN / "scratch"
         self.metrics = root / "metrics.json"
         self.report = root / "report.html"
         self.studies = root / "studies"
@@ -68,7 +82,7 @@ class Workspace:
         """Write a file below `root`, and to the object store if the workspace is there."""
         write_text(path, text)
         if self.is_remote:
-            storage.copy(path, f"{self.location}/{path.relative_to(self.root)}")
+            write_text(f"{self.location}/{path.relative_to(self.root)}", text)
 
     def check_writable(self) -> None:
         folder = next(folder for folder in (self.root, *self.root.parents) if folder.exists())
@@ -87,6 +101,8 @@ class Workspace:
                 f"Another run is using {self.root}. Wait for it, or choose another workspace."
             ) from None
         try:
+            self._clear_scratch()  # of a run that was killed
+            self.local_scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
             yield
         except Exception as error:
             # Each engine reports a full disk in its own way.
@@ -96,4 +112,11 @@ class Workspace:
                 ) from error
             raise
         finally:
+            with suppress(MobilityError):
+                self._clear_scratch()
             self._lock.release()
+
+    def _clear_scratch(self) -> None:
+        if self._lock.lock_counter == 1:
+            for location in {self.scratch, str(self.local_scratch)}:
+                storage.remove(location)

@@ -8,7 +8,8 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
-from ..core.tables import OTHER, Tables
+from ..core.schemas import OTHER
+from ..core.tables import Tables
 from ..errors import MobilityError
 
 _DAYS = [name.lower() for name in calendar.day_abbr]

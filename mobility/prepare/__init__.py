@@ -1,1 +1,1 @@
-"""From raw files to Delta tables, with Spark and Sedona."""
+"""From raw files to Delta tables. `stages` declares the steps, and each has a module named after its table."""

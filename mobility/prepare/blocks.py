@@ -6,41 +6,31 @@ from collections import defaultdict
 import numpy as np
 import pyarrow as pa
 import shapely
-from pyspark.sql import SparkSession
 
 from ..core.geometry import utm_crs
-from ..core.tables import SCHEMAS
-from ..engines.spark.session import with_sedona
+from ..core.schemas import AREAS
 from ..errors import MobilityError
 from ..sources.shapes import reproject
 from .settings import SchemeRules
 
 
-def road_blocks(spark: SparkSession, roads: np.ndarray, rules: SchemeRules) -> pa.Table:
+def road_blocks(roads: np.ndarray, rules: SchemeRules) -> pa.Table:
     """The `areas` table. An id is a point inside its block, so it lasts as long as the block does."""
     crs = utm_crs(*np.median(shapely.get_coordinates(roads), axis=0))
-    faces = _faces(spark, roads, crs)
+    faces = _faces(roads, crs)
     if not len(faces):
         raise MobilityError("The roads enclose no block. Give a larger network, or set the method to h3.")
     pieces = [piece for block in merge_slivers(faces, rules) for piece in split_huge(block, rules.max_block_m2)]
     blocks = shapely.normalize(reproject(np.array(pieces), crs, "EPSG:4326"))
     ids = [f"block:{lon:.6f}:{lat:.6f}" for lon, lat in shapely.get_coordinates(shapely.point_on_surface(blocks))]
-    return pa.table([ids, [None] * len(ids), shapely.to_wkb(blocks)], schema=SCHEMAS["areas"])
+    return pa.table([ids, [None] * len(ids), shapely.to_wkb(blocks)], schema=AREAS.schema)
 
 
-def _faces(spark: SparkSession, roads: np.ndarray, crs: str) -> np.ndarray:
+def _faces(roads: np.ndarray, crs: str) -> np.ndarray:
     """Node the lines where they cross, in metres, and polygonise them."""
-    lines = with_sedona(spark).createDataFrame(pa.table({"wkb": shapely.to_wkb(roads)}))
-    metric = lines.selectExpr("wkb", f"ST_Transform(ST_GeomFromWKB(wkb), 'EPSG:4326', '{crs}') AS line")
-    # Sorted, because noding rounds differently in another order.
-    network = metric.selectExpr(
-        "transform(array_sort(collect_list(struct(wkb, line)), (a, b) -> "
-        "CASE WHEN a.wkb < b.wkb THEN -1 WHEN a.wkb > b.wkb THEN 1 ELSE 0 END), x -> x.line) AS lines"
-    )
-    noded = "ST_ForceCollection(ST_UnaryUnion(ST_Collect(lines)))"
-    faces = shapely.get_parts(
-        shapely.from_wkb(bytes(network.selectExpr(f"ST_AsBinary(ST_Polygonize({noded}))").collect()[0][0]))
-    )
+    in_order = roads[np.argsort(shapely.to_wkb(roads))]  # noding rounds differently in another
+    noded = shapely.union_all(reproject(in_order, "EPSG:4326", crs))
+    faces = shapely.get_parts(shapely.polygonize(shapely.get_parts(noded)))
     return faces[np.lexsort(shapely.get_coordinates(shapely.point_on_surface(faces)).T)]
 
 

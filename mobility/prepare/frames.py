@@ -1,52 +1,52 @@
-"""Moves rows between files, Arrow, Spark and Delta."""
+"""What the transforms share: reading in tasks, and a few expressions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
 
-from ..core.tables import SHARDS, Stamp
-from ..engines.spark.session import hadoop_path
-from ..sources.rows import REASON
+from ..core.schemas import SHARDS
+from ..sources.layouts import Layout
 from ..sources.source import Piece, Source
-from .stage import Counts
 
-_TASK_ROWS = 2_000_000
-# The reader that training uses refuses tables with these features, which some platforms turn on.
-_PLAIN_DELTA = {
-    "delta.enableDeletionVectors": "false",
-    "delta.columnMapping.mode": "none",
-    "delta.enableTypeWidening": "false",
-}
+_PORTION_ROWS = 1_000_000
 
 
-def read_source(
-    spark: SparkSession,
-    source: Source,
-    schema: pa.Schema,
-    reshape: Callable[[Iterator[tuple[int, pa.Table]]], Iterator[pa.Table]],
-) -> DataFrame:
-    """Read with Arrow inside Spark's tasks. `reshape` turns (piece number, typed rows) into `schema`."""
-    tasks = min(len(source.pieces), max(spark.sparkContext.defaultParallelism, source.estimated_rows // _TASK_ROWS))
-    shares: list[list[tuple[int, Piece]]] = [[] for _ in range(tasks)]
-    done = 0
-    for number, piece in enumerate(source.pieces):
-        shares[done * tasks // (source.estimated_rows + len(source.pieces))].append((number, piece))
-        done += piece.part.estimated_rows + 1
-    layout = source.layout
+@dataclass(frozen=True)
+class Portion:
+    """Consecutive pieces of the input, which one task reads."""
 
-    def read(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        pieces = (piece for batch in batches for task in batch["id"].to_pylist() for piece in shares[task])
-        for table in reshape((number, rows) for number, piece in pieces for rows in piece.read(layout)):
-            yield from table.to_batches(100_000)
+    number: int
+    layout: Layout
+    pieces: list[Piece]
 
-    return spark.range(tasks, numPartitions=tasks).mapInArrow(read, from_arrow_schema(schema))  # type: ignore[arg-type]
+    def read(self) -> Iterator[pa.Table]:
+        """Small files are joined, since every step costs something per table."""
+        waiting: list[pa.Table] = []
+        count = 0
+        for rows in (rows for piece in self.pieces for rows in piece.read(self.layout)):
+            waiting.append(rows)
+            if (count := count + len(rows)) >= _PORTION_ROWS // 4:
+                yield pa.concat_tables(waiting).combine_chunks()
+                waiting, count = [], 0
+        if waiting:
+            yield pa.concat_tables(waiting).combine_chunks()
 
 
-def count_reasons(rows: DataFrame) -> Counts:
-    return {None: 0, **{row[0]: row[1] for row in rows.groupBy(REASON).count().collect()}}
+def portions_of(source: Source) -> tuple[list[Portion], list[int]]:
+    """With their estimated rows. They are the same on any engine, and enough to keep a few cores busy."""
+    portions: list[Portion] = []
+    sizes: list[int] = []
+    full = min(_PORTION_ROWS, source.estimated_rows // 16)
+    for piece in source.pieces:
+        if not sizes or sizes[-1] > full:
+            portions.append(Portion(len(portions), source.layout, []))
+            sizes.append(0)
+        portions[-1].pieces.append(piece)
+        sizes[-1] += piece.part.estimated_rows
+    return portions, sizes
 
 
 def shard_of(key: str) -> Column:
@@ -58,7 +58,13 @@ def local_seconds(instant: Column | str, timezone: str) -> Column:
     return F.unix_seconds(F.from_utc_timestamp(instant, timezone))
 
 
-def write_delta(rows: DataFrame, schema: pa.Schema, path: str, stamp: Stamp) -> None:
-    declared = rows.select(*(F.col(field.name).cast(field.dataType) for field in from_arrow_schema(schema)))
-    writer = declared.write.format("delta").mode("overwrite").options(**_PLAIN_DELTA)
-    writer.options(overwriteSchema=True, userMetadata=stamp.to_json()).save(hadoop_path(path))
+def ratio(total: Column, count: Column) -> Column:
+    """Null where the count is 0. Sail's `try_divide` takes no doubles."""
+    return total / F.when(count != 0, count)
+
+
+def most_common(rows: DataFrame, key: str, columns: Sequence[str]) -> DataFrame:
+    """Per key, the values of `columns` that most rows have, nulls aside. Of those that tie, the lowest."""
+    counted = rows.select(key, *columns).dropna().groupBy(key, *columns).count()
+    rank = F.row_number().over(Window.partitionBy(key).orderBy(F.desc("count"), *columns))
+    return counted.withColumn("rank", rank).where("rank = 1").select(key, *columns)

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 
 from ..core.clock import DAY_S
 from ..core.splits import TEST, TRAIN, VALIDATION, SplitSettings
+from ..engines.spark.engine import to_arrow
 
 _STRAY_SHARE = 0.02
 
@@ -22,7 +23,7 @@ def time_cuts(rows: DataFrame, seconds: Column, split: SplitSettings, timezone: 
         return dates
 
     def histogram(frame: DataFrame, key: Column) -> tuple[np.ndarray, np.ndarray]:
-        counts = frame.groupBy(key.alias("key")).count().toArrow().sort_by("key")
+        counts = to_arrow(frame.groupBy(key.alias("key")).count()).sort_by("key")
         return np.asarray(counts["key"]), np.asarray(counts["count"])
 
     day = F.floor(seconds / DAY_S)
@@ -68,12 +69,12 @@ def period_of(value: Column, validation_from: Column | int, test_from: Column | 
     return F.when(value < validation_from, TRAIN).when(value < test_from, VALIDATION).otherwise(TEST)
 
 
-def period_facts(rows: DataFrame, *identity: str) -> dict[str, Any]:
-    """What tells whether a model has trained on another's validation rows."""
-    training, started = F.col("split") == TRAIN, F.unix_seconds("started_at")
+def period_facts(rows: DataFrame, seconds: Column, *identity: str) -> dict[str, Any]:
+    """What tells whether a model has trained on another's validation rows. `seconds` decided their periods."""
+    training = F.col("split") == TRAIN
     summary = rows.agg(
         F.sum(F.when(training, F.xxhash64(*identity).cast("decimal(38,0)"))).cast("string").alias("train_rows"),
-        F.max(F.when(training, started)).alias("trained_until"),
-        F.min(F.when(F.col("split") == VALIDATION, started)).alias("validation_from"),
+        F.max(F.when(training, seconds)).alias("trained_until"),
+        F.min(F.when(F.col("split") == VALIDATION, seconds)).alias("validation_from"),
     )
     return summary.collect()[0].asDict()

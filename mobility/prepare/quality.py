@@ -1,43 +1,60 @@
 """The account of every row: read equals kept plus rejected."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 
 from ..core.progress import say
-from ..core.tables import SCHEMAS, Stamp, Tables
-from ..core.workspace import fingerprint
+from ..core.schemas import QUALITY
+from ..core.tables import Tables
 from ..errors import MobilityError
 from ..sources.forgotten import FORGOTTEN
 from ..sources.rows import EMPTY_ROW
 
 DUPLICATE, OUTSIDE_WINDOW = "duplicate", "outside the rolling window"
 _NO_FAULT = (DUPLICATE, EMPTY_ROW, FORGOTTEN, OUTSIDE_WINDOW)
+# Rows of one input by the reason they were rejected; None counts those kept.
+Counts = Mapping[str | None, int]
 
 
-def record_quality(tables: Tables, counts: Sequence[tuple[str, str | None, int]]) -> None:
-    """Store and show (source, reason, rows), where a reason of None means kept."""
+def added_up(parts: Iterable[Iterable[tuple[str | None, int]]]) -> Counter[str | None]:
+    counts = Counter[str | None]({None: 0})
+    for part in parts:
+        counts.update(dict(part))
+    return counts
+
+
+def account_of(counts: Iterable[tuple[str, str | None, int]]) -> pa.Table:
+    """Show and tabulate (source, reason, rows). A later stage that rejects rows takes them off those kept."""
+    by_source: dict[str, Counter[str | None]] = defaultdict(Counter)
+    for source, reason, rows in counts:
+        by_source[source][reason] += rows
     account: list[tuple[str, str, str | None, int]] = []
-    for source in dict.fromkeys(source for source, _, _ in counts):
-        rows_by_reason = {reason: rows for name, reason, rows in counts if name == source}
-        read, kept = sum(rows_by_reason.values()), rows_by_reason.pop(None, 0)
+    for source, by_reason in by_source.items():
+        read, kept = by_reason.total(), by_reason.pop(None, 0)
         account += [(source, "read", None, read), (source, "kept", None, kept)]
-        account += [(source, "rejected", reason, rows) for reason, rows in rows_by_reason.items()]
-        rejected = "".join(f" + {rows:,} {reason}" for reason, rows in rows_by_reason.items())
-        say(f"  {source}: {read:,} read = {kept:,} kept{rejected}")
-    stamp = Stamp(fingerprint(account))
-    if tables.stamp("quality") != stamp:
-        tables.write("quality", pa.table(list(zip(*account, strict=True)), schema=SCHEMAS["quality"]), stamp)
+        account += [(source, "rejected", reason, rows) for reason, rows in by_reason.items()]
+        say(f"  {source}: {read:,} read = {kept:,} kept" + "".join(f" + {n:,} {why}" for why, n in by_reason.items()))
+    return pa.table(list(zip(*account, strict=True)), schema=QUALITY.schema)
 
 
-def check_enough_kept(tables: Tables, max_rejected_share: float) -> None:
-    """Refuse to train on the remains of a misread file."""
-    account = tables.read("quality", where="source IN ('fixes', 'visits', 'trips')").to_pylist()
-    kept = sum(row["rows"] for row in account if row["outcome"] == "kept")
-    lost = {row["reason"]: row["rows"] for row in account if row["reason"] not in (None, *_NO_FAULT)}
-    share = sum(lost.values()) / max(kept + sum(lost.values()), 1)
-    if share > max_rejected_share:
+def check_enough_kept(source: str, counts: Counts, max_rejected_share: float) -> None:
+    lost = {reason: rows for reason, rows in counts.items() if reason not in (None, *_NO_FAULT)}
+    advice = "Check input.columns, input.boundary, input.zones and the cleaning rules"
+    if not counts[None] and not counts.get(FORGOTTEN):
+        reasons = ", ".join(f"{rows:,} {reason}" for reason, rows in counts.items() if reason and rows)
+        raise MobilityError(f"None of the {source} can be used: {reasons}. {advice}.")
+    if (share := sum(lost.values()) / max(counts[None] + sum(lost.values()), 1)) > max_rejected_share:
         raise MobilityError(
-            f"{share:.0%} of the {account[0]['source']} were rejected, most as {max(lost, key=lost.__getitem__)!r}. "
-            "Check input.columns and the cleaning rules; if the data really is so, raise input.max_rejected_share."
+            f"{share:.0%} of the {source} were rejected, most as {max(lost, key=lost.__getitem__)!r}. "
+            f"{advice}; if the data really is so, raise input.max_rejected_share."
         )
+
+
+def check_fit_for_training(tables: Tables, max_rejected_share: float) -> None:
+    """Refuse to train on the remains of a misread file."""
+    account = tables.read("quality", where="source IN ('fixes', 'visits', 'trips') AND outcome != 'read'").to_pydict()
+    check_enough_kept(
+        account["source"][0], dict(zip(account["reason"], account["rows"], strict=True)), max_rejected_share
+    )

@@ -1,25 +1,93 @@
-"""The busiest places as regions, the flows between them, and the POIs around their trips' ends."""
+"""What each run derives from the trips: their periods, the busiest places as regions, and the flows between them."""
+
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from ..core.clock import DAY_S, WEEK_HOURS
-from ..core.geometry import PlaceScheme, distance_m
-from ..core.splits import TEST, TRAIN, VALIDATION
-from ..core.tables import OTHER
-from .frames import shard_of
-from .pois import nearby_pois, snap_to_lattice
-from .trip_settings import PoiRules
-from .trips import ENDS
+from ..core.clock import DAY_S
+from ..core.geometry import PlaceScheme
+from ..core.progress import say
+from ..core.schemas import FLOWS, REGIONS, TRIPS
+from ..core.splits import TRAIN
+from ..core.workspace import fingerprint
+from ..engines.spark.engine import Engine, to_arrow
+from ..errors import MobilityError
+from .areas import scheme_of
+from .boundary import within_robust_extent
+from .flows import count_flows
+from .frames import most_common
+from .periods import period_facts
+from .quality import OUTSIDE_WINDOW
+from .runner import Findings, StageRunner
+from .trip_filter import ENDS, OUTSIDE
+from .trip_periods import split_trips, with_periods
 
-_PERIODS = (TRAIN, VALIDATION, TEST)
 _RECENT_HALF_LIFE_S = 365 * DAY_S
-_TASK_TRIPS = 1_000_000
-_COUNTS = ("departures", "arrivals")
+COUNTS = ("departures", "arrivals")
+
+
+def build(run: StageRunner) -> Findings:
+    settings, stored, trips = run.settings, run.tables.facts(TRIPS.name), run.read(TRIPS)
+    in_city, inside = "true", stored["trips"]
+    if not settings.input.boundary and settings.trips.min_extent_km:
+        in_city = within_robust_extent(trips, settings.trips.min_extent_km)
+        inside = trips.where(in_city).count()
+        run.check_kept({None: inside, OUTSIDE: stored["trips"] - inside})
+    periods, facts = split_trips(
+        trips.where(in_city), settings.split, settings.trips.split_each_hour, settings.timezone
+    )
+    periods = {name: f"{rows} AND {in_city}" for name, rows in periods.items()}
+    trips = with_periods(trips, periods)
+    kept = trips.count() if settings.split.train_days else inside
+    facts |= period_facts(trips, F.unix_seconds("started_at"), "started_at", "origin_id", "destination_id")
+
+    regions, facts["region_choice"] = _choose(run, trips, facts)
+    ids = regions["region_id"].to_pylist()
+    if not ids:
+        raise MobilityError(
+            f"No training trip begins or ends in a region (split {facts['split']}). "
+            "Check the split, and that input.zones covers the city."
+        )
+    run.write(FLOWS, count_flows(run.engine, trips, ids, kept))
+    run.write(REGIONS, regions)
+    facts |= {
+        "trips": kept,
+        "places": stored["places"],
+        "places_digest": fingerprint(stored["places_digest"], sorted(ids)),
+    }
+    left_out = {None: kept - stored["trips"], OUTSIDE: stored["trips"] - inside, OUTSIDE_WINDOW: inside - kept}
+    return Findings({"trips": left_out}, facts, {TRIPS.name: periods})
+
+
+def _choose(run: StageRunner, trips: DataFrame, facts: dict[str, Any]) -> tuple[pa.Table, dict[str, Any]]:
+    """The last run's regions while they carry half the traffic of today's busiest; and how they were chosen."""
+    rules, stored = run.settings.regions, run.tables.facts(TRIPS.name)
+    scheme, scheme_facts = (
+        scheme_of(run.tables, stored["places"]),
+        {key: stored[key] for key in ("places", "places_digest")},
+    )
+    choice = {"rules": fingerprint(scheme_facts, rules.count), "until": facts["trained_until"] or 0}
+    places = run.engine.saved(place_traffic(trips, scheme, stored["method"] == "polygons", choice["until"]))
+    busiest = busiest_regions(places, scheme, rules.count)
+    earlier = run.tables.has(REGIONS.name) and not rules.refit and run.tables.facts(REGIONS.name).get("region_choice")
+    # They must have been chosen by the same rules, and on no trip that is now held out.
+    if earlier and earlier["rules"] == choice["rules"] and earlier["until"] < (facts["validation_from"] or 0):
+        with suppress(MobilityError):  # something else has changed the table
+            same = same_regions(run.engine, places, scheme, run.tables.read(REGIONS.name))
+            if 2 * _traffic(same) >= _traffic(busiest):
+                say("  Keeping the last run's regions; regions.refit=true chooses them again")
+                return same, earlier
+    return busiest, choice
+
+
+def _traffic(regions: pa.Table) -> int:
+    return sum(regions["train_departures"].to_pylist() + regions["train_arrivals"].to_pylist())
 
 
 def training_ends(trips: DataFrame, *columns: str) -> DataFrame:
@@ -43,34 +111,28 @@ def place_traffic(trips: DataFrame, scheme: PlaceScheme, only_areas: bool, train
     # Whole millionths add up to the same in any order.
     recent = F.sum(F.when(F.col("arrivals") == 1, F.floor(F.exp(-np.log(2) * half_lives) * 1e6)).otherwise(0))
     totals = [
-        *(F.sum(name).alias(f"train_{name}") for name in _COUNTS),
+        *(F.sum(name).alias(f"train_{name}") for name in COUNTS),
         (recent / 1e6).alias("recent_arrivals"),
     ]
+    places = training_ends(trips).groupBy("region_id").agg(*totals)
     if scheme.method == "given":
         # Dockless bikes report their own position, and docks get moved and renamed: take the usual one.
-        usual = [
-            F.mode(F.when(F.col("lon").isNotNull(), F.struct("lon", "lat")), True).alias("at"),
-            F.mode("name", True).alias("name"),
-        ]
-        places = training_ends(trips, "lon", "lat", "name").groupBy("region_id").agg(*totals, *usual)
-        places = places.select("*", "at.lon", "at.lat").drop("at")
-    else:
-        places = training_ends(trips).groupBy("region_id").agg(*totals)
+        for columns in (["lon", "lat"], ["name"]):
+            places = places.join(most_common(training_ends(trips, *columns), "region_id", columns), "region_id", "left")
     return places.where(~F.col("region_id").startswith("h3:")) if only_areas else places
 
 
 def busiest_regions(places: DataFrame, scheme: PlaceScheme, count: int) -> pa.Table:
     busy = F.col("train_departures") + F.col("train_arrivals")
-    return _as_regions(places.orderBy(busy.desc(), "region_id").limit(count).toArrow(), scheme)
+    return _as_regions(to_arrow(places.orderBy(busy.desc(), "region_id").limit(count)), scheme)
 
 
-def same_regions(places: DataFrame, scheme: PlaceScheme, earlier: pa.Table) -> pa.Table:
+def same_regions(engine: Engine, places: DataFrame, scheme: PlaceScheme, earlier: pa.Table) -> pa.Table:
     """An earlier run's regions with today's traffic, which may be none."""
-    known = places.sparkSession.createDataFrame(earlier.select(["region_id", "name", "lon", "lat"]))
+    known = engine.from_arrow(earlier.select(["region_id", "name", "lon", "lat"]))
     totals = ["train_departures", "train_arrivals", "recent_arrivals"]
     return _as_regions(
-        known.join(places.select("region_id", *totals), "region_id", "left").fillna(0, totals).toArrow(),
-        scheme,
+        to_arrow(known.join(places.select("region_id", *totals), "region_id", "left").fillna(0, totals)), scheme
     )
 
 
@@ -89,97 +151,3 @@ def _as_regions(places: pa.Table, scheme: PlaceScheme) -> pa.Table:
         columns["lon"], columns["lat"] = scheme.centres(ids)
         columns["name"] = pa.array(scheme.names(ids), pa.string())
     return pa.table({**columns, "geometry": pa.array(shapely.to_wkb(shapes), pa.binary())})
-
-
-def count_flows(trips: DataFrame, region_ids: list[str], trip_count: int) -> DataFrame:
-    """Trips per period, origin, hour of the week and destination. Ends outside the regions go to "other"."""
-    spark, ids = trips.sparkSession, [*region_ids, OTHER]
-    numbered = spark.createDataFrame(pa.table({"id": ids, "number": np.arange(len(ids))}))
-    for end in ENDS:
-        trips = trips.join(F.broadcast(numbered.toDF(f"{end}_id", end)), f"{end}_id", "left")
-    trips = trips.fillna(len(region_ids), list(ENDS))
-    period = F.when(F.col("split") == TRAIN, 0).when(F.col("split") == VALIDATION, 1).otherwise(2)
-    # At this grain few trips share a row, so the cost is the shuffle: it carries one number for the key.
-    pair = F.col("origin") * len(ids) + F.col("destination")
-    key = (pair * WEEK_HOURS + F.col("hour_of_week")) * len(_PERIODS) + period
-    tasks = max(spark.sparkContext.defaultParallelism, trip_count // _TASK_TRIPS)
-    flows = trips.select(key.alias("key")).repartition(tasks, "key").groupBy("key").agg(F.count("*").alias("trips"))
-    per_pair = WEEK_HOURS * len(_PERIODS)
-    flows = flows.withColumns(
-        {
-            "origin": F.expr(f"key div {per_pair * len(ids)}"),
-            "destination": F.expr(f"key div {per_pair}") % len(ids),
-        }
-    )
-    for end in ENDS:
-        flows = flows.join(F.broadcast(numbered.toDF(f"{end}_id", end)), end, "inner")
-    return flows.select(
-        F.array(*map(F.lit, _PERIODS))[(F.col("key") % len(_PERIODS)).cast("int")].alias("split"),
-        "origin_id",
-        (F.expr(f"key div {len(_PERIODS)}") % WEEK_HOURS).alias("hour_of_week"),
-        "destination_id",
-        "trips",
-        shard_of("origin_id").alias("shard"),
-    )
-
-
-def pois_of_regions(
-    trips: DataFrame, regions: DataFrame, pois: pa.Table, scheme: PlaceScheme, rules: PoiRules
-) -> DataFrame:
-    """Per region, `end` and category: the POI `weight` within the radius of a mean training trip's end there.
-
-    Ends known only by their zone count as spread evenly over it, and those known only by station are at it.
-    """
-    ends = training_ends(trips, "lon", "lat").join(F.broadcast(regions.select("region_id")), "region_id", "inner")
-    lattice = snap_to_lattice(ends, rules.lattice_m, ["region_id"], _COUNTS)
-    stand_ins = F.broadcast(trips.sparkSession.createDataFrame(_stand_ins(regions.toArrow(), scheme, rules.radius_m)))
-    points = lattice.withColumn("unlocated", F.col("lon").isNull() | F.col("lat").isNull()).join(
-        stand_ins, ["region_id", "unlocated"], "left"
-    )
-    points = points.select(
-        "region_id",
-        *(F.coalesce(f"spread_{axis}", axis).alias(axis) for axis in ("lon", "lat")),
-        *((F.col(name) * F.coalesce("part", F.lit(1.0))).alias(name) for name in _COUNTS),
-    )
-    # Points are few and the join is heavy, so Spark's sizing by bytes would leave cores idle.
-    points = points.repartition(4 * trips.sparkSession.sparkContext.defaultParallelism, "region_id")
-    return as_mixtures(nearby_pois(points, pois, rules.radius_m, ["region_id"], _COUNTS), regions)
-
-
-def as_mixtures(totals: DataFrame, regions: DataFrame) -> DataFrame:
-    """The `region_pois` table, from POI weights added up over each region's departures and arrivals."""
-    by_end = [
-        F.struct(F.lit(end).alias("end"), F.try_divide(name, f"train_{name}").alias("weight"))
-        for end, name in zip(ENDS, _COUNTS, strict=True)
-    ]
-    weights = totals.join(F.broadcast(regions), "region_id", "inner").select(
-        "region_id", "category", F.inline(F.array(*by_end))
-    )
-    whole = F.sum("weight").over(Window.partitionBy("region_id", "end"))
-    return weights.where(F.col("weight") > 0).withColumn("share", F.col("weight") / whole)
-
-
-def _stand_ins(regions: pa.Table, scheme: PlaceScheme, spacing_m: float) -> pa.Table:
-    """Points spread over each zone, each standing for a `part` of the trip ends that have no coordinates."""
-    ids = np.array(regions["region_id"].to_pylist(), object)
-    centres = np.column_stack([np.asarray(regions["lon"]), np.asarray(regions["lat"])])
-    spreads = [centre[None] for centre in centres]
-    if scheme.method == "areas":
-        for index, shape in enumerate(scheme.shapes(ids)):
-            west, south, east, north = shape.bounds
-            across = int(np.clip(2 * distance_m(west, south, east, north) / spacing_m, 2, 50))
-            lon, lat = np.meshgrid(np.linspace(west, east, across), np.linspace(south, north, across))
-            inside = shapely.contains_xy(shape, lon, lat)
-            spreads[index] = np.vstack([spreads[index], np.column_stack([lon[inside], lat[inside]])])
-    sizes = np.array([len(spread) for spread in spreads])
-    lon, lat = (pa.array(axis, from_pandas=True) for axis in np.vstack(spreads).T)
-    part = np.repeat(1 / sizes, sizes)
-    return pa.table(
-        {
-            "region_id": np.repeat(ids, sizes),
-            "unlocated": part > 0,
-            "spread_lon": lon,
-            "spread_lat": lat,
-            "part": part,
-        }
-    )

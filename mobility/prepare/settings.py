@@ -43,6 +43,13 @@ class SchemeRules(Settings):
     min_block_width_m: NonNegativeFloat = 40
     max_block_m2: float = Field(default=3_500_000, ge=10_000)
 
+    def block_sizes(self) -> tuple[float, float, float]:
+        return self.min_block_m2, self.min_block_width_m, self.max_block_m2
+
+    def rule(self, method: str) -> dict[str, object]:
+        """What `PlaceScheme` takes."""
+        return {"method": method, "h3_resolution": self.h3_resolution, "cell_degrees": self.cell_degrees}
+
 
 class PlaceRules(SchemeRules):
     # auto: the data's own ids, else polygons if zones are given, else blocks if roads are, else h3.

@@ -1,92 +1,103 @@
-"""Fixes to stays on Spark. Fixes cross the JVM as Arrow blocks, one per group of users, never as rows."""
+"""Fixes to stays, in two rounds of tasks. Fixes go between them as Arrow blocks in scratch files, never as rows."""
 
 import zlib
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
+import pyarrow.parquet as pq
 
-from ..core.tables import SCHEMAS
+from ..core import storage
+from ..core.schemas import FIX_DAYS, STAYS
+from ..engines.spark.engine import Report
+from ..sources.layouts import FIXES
 from ..sources.rows import row_schema
-from ..sources.source import Source
-from .frames import read_source
-from .settings import Preparation
-from .stage import Output
+from .frames import Portion, portions_of
+from .limits import refuse_early
+from .quality import added_up
+from .runner import Findings, StageRunner
+from .settings import CleanRules, StayRules
 
-_GROUP_FIXES = 500_000
-_BLOCK_FIXES = 250_000
-_BLOCKS = pa.schema({"group": pa.int64(), "fixes": pa.binary()})
-_COUNTS = pa.schema({"reason": pa.string(), "rows": pa.int64()})
-_INTERVALS = pa.schema({"gaps": pa.int64(), "steps": pa.int64()})
-_PARTS = {
-    "stays": SCHEMAS["stays"],
-    "fix_days": SCHEMAS["fix_days"],
-    "counts": _COUNTS,
-    "intervals": _INTERVALS,
-}
-_FINDINGS = pa.schema({name: pa.list_(pa.struct(schema)) for name, schema in _PARTS.items()})
+_GROUP_FIXES = 1_000_000
+_FEW_USERS = 100
+Block = tuple[int, int, int]  # the portion whose file holds it, and its first byte and size there
 
 
-def _blocks(fixes: pa.Table, groups: int) -> Iterator[pa.Table]:
-    users = fixes["user_id"].combine_chunks().dictionary_encode()
+def build(run: StageRunner) -> Findings:
+    engine, source, settings = run.engine, run.source, run.settings
+    refuse_early(source)
+    groups = max(4 * engine.cores, source.estimated_rows // _GROUP_FIXES)
+    blocks, sizes, folder = defaultdict(list), defaultdict[int, int](int), engine.scratch_folder()
+    for portion, report in enumerate(engine.map(partial(_sort_into_groups, groups, folder), *portions_of(source))):
+        for group, start, size, fixes in report["blocks"]:
+            blocks[group].append((portion, start, size))
+            sizes[group] += fixes
+
+    found = {table: engine.scratch_folder() for table in (STAYS, FIX_DAYS)}
+    analyse = partial(_analyse, settings.clean, settings.stays, settings.timezone, folder, list(found.values()))
+    reports = engine.map(analyse, list(blocks.items()), list(sizes.values()))
+    counts = added_up(report["counts"] for report in reports)
+    run.check_kept(counts)
+    for table, parts in found.items():
+        run.write(table, engine.read_parquet(parts, table.schema))
+    intervals = {name: np.sum([report[name] for report in reports], axis=0).tolist() for name in ("gaps", "steps")}
+    return Findings({"fixes": counts}, {"intervals": intervals})
+
+
+def _sort_into_groups(groups: int, folder: str, portion: Portion) -> Report:
+    """Write a portion's fixes in blocks, each of one group of users."""
+    blocks = []
+    with storage.reaching(f"{folder}/{portion.number}") as (system, path), system.open_output_stream(path) as file:
+        for group, fixes in (block for rows in portion.read() for block in _by_group(rows, groups)):
+            start = file.tell()
+            with pa.ipc.new_stream(file, fixes.schema) as writer:
+                writer.write(fixes)
+            blocks.append((group, start, file.tell() - start, len(fixes)))
+    return {"blocks": blocks}
+
+
+def _by_group(fixes: pa.Table, groups: int) -> Iterator[tuple[int, pa.Table]]:
+    """Columns without values are left out."""
+    users = fixes["user_id"].dictionary_encode().combine_chunks()
     group_of_user = np.array([zlib.crc32(user.encode()) % groups for user in users.dictionary.to_pylist()] + [0])
-    group = group_of_user[np.asarray(users.indices.fill_null(-1))]
-    fixes = fixes.set_column(fixes.column_names.index("user_id"), "user_id", users)
-    if np.any(np.diff(group) < 0):
+    user = np.asarray(users.indices.fill_null(len(users.dictionary)) if users.null_count else users.indices)
+    fixes = pa.table(
+        {"user_id": users, **{n: fixes[n] for n in fixes.column_names[1:] if fixes[n].null_count < len(fixes)}}
+    )
+    starts = np.flatnonzero(np.r_[True, user[1:] != user[:-1]])
+    group = group_of_user[user[starts]]
+    if len(starts) > groups:  # else each user's rows lie together, and need not move
+        group = group_of_user.astype(np.min_scalar_type(groups))[user]
         order = np.argsort(group, kind="stable")
-        fixes, group = fixes.take(order), group[order]
-    starts = np.union1d(np.flatnonzero(np.diff(group, prepend=-1)), np.arange(0, len(group), _BLOCK_FIXES))
-    for start, end in zip(starts, [*starts[1:], len(group)], strict=True):
+        fixes, (group, starts) = fixes.take(order), np.unique(group[order], return_index=True)
+    for number, start, end in zip(group.tolist(), starts, [*starts[1:], len(user)], strict=True):
         block = fixes.slice(start, end - start)
-        if len(users.dictionary) > 100:  # each block would carry every id
-            block = block.set_column(0, "user_id", block["user_id"].cast(pa.string()).dictionary_encode())
-        sink = pa.BufferOutputStream()
-        # Columns without values are left out, and put back on arrival.
-        block = block.select([name for name in block.column_names if block[name].null_count < len(block)])
-        with pa.ipc.new_stream(sink, block.schema) as writer:
-            writer.write(block)
-        yield pa.table([[group[start]], [sink.getvalue().to_pybytes()]], schema=_BLOCKS)
+        if len(users.dictionary) > _FEW_USERS:  # each block would carry every id
+            used = block["user_id"].combine_chunks().indices.dictionary_encode()
+            own = pa.DictionaryArray.from_arrays(used.indices, users.dictionary.take(used.dictionary))
+            block = block.set_column(0, "user_id", own)
+        yield number, block
 
 
-def _unpacked(block: pa.BinaryScalar, schema: pa.Schema) -> pa.Table:
-    fixes = pa.ipc.open_stream(block.as_buffer()).read_all()
-    present = fixes.column_names
-    columns = [fixes[f.name].cast(f.type) if f.name in present else pa.nulls(len(fixes), f.type) for f in schema]
-    return pa.table(columns, schema=schema)
+def _analyse(
+    clean: CleanRules, rules: StayRules, timezone: str, folder: str, out: list[str], group: tuple[int, list[Block]]
+) -> Report:
+    from .traces import analyse_traces  # only the tasks need numba
 
-
-def detect_stays(spark: SparkSession, source: Source, settings: Preparation) -> Output:
-    groups = max(spark.sparkContext.defaultParallelism, source.estimated_rows // _GROUP_FIXES)
-    typed = row_schema(source.layout)
-    schema = typed.set(0, pa.field("user_id", pa.dictionary(pa.int32(), pa.string())))
-    clean, rules, timezone = settings.clean, settings.stays, settings.timezone
-
-    def pack(tables: Iterator[tuple[int, pa.Table]]) -> Iterator[pa.Table]:
-        for _, fixes in tables:
-            yield from _blocks(fixes, groups)
-
-    def analyse(blocks: pa.Table) -> pa.Table:
-        from .traces import analyse_traces  # only the executors need numba
-
-        fixes = pa.concat_tables(_unpacked(block, schema) for block in blocks["fixes"])
-        found = analyse_traces(fixes, clean, rules, timezone)
-        counts = pa.table([list(found.counts), list(found.counts.values())], schema=_COUNTS)
-        parts = (found.stays, found.fix_days, counts, pa.table(found.intervals))
-        lists = [pa.ListArray.from_arrays([0, len(part)], part.to_struct_array().combine_chunks()) for part in parts]
-        return pa.table(lists, schema=_FINDINGS)
-
-    # An explicit count, since Spark would size the partitions by bytes and give one task all the work.
-    tasks = max(spark.sparkContext.defaultParallelism, groups // 4)
-    grouped = read_source(spark, source, _BLOCKS, pack).repartition(tasks, "group").groupBy("group")
-    findings = grouped.applyInArrow(analyse, from_arrow_schema(_FINDINGS)).localCheckpoint(eager=False)
-    counts: Counter[str | None] = Counter({None: 0})
-    summaries = findings.select("counts", "intervals").collect()
-    for summary in summaries:
-        counts.update(dict(summary["counts"]))
-    intervals = np.sum([summary["intervals"] for summary in summaries], axis=0).T.tolist()
-    tables = {name: findings.select(F.inline(name)) for name in ("stays", "fix_days")}
-    return Output(tables, {"fixes": counts}, {"intervals": dict(zip(_INTERVALS.names, intervals, strict=True))})
+    number, blocks = group
+    with storage.reaching(folder) as (system, path):
+        schema = row_schema(FIXES).set(0, pa.field("user_id", pa.dictionary(pa.int32(), pa.string())))
+        parts = []
+        for portion, start, size in blocks:
+            with system.open_input_file(f"{path}/{portion}") as file:
+                file.seek(start)
+                block = pa.ipc.open_stream(file.read_buffer(size)).read_all()
+            columns = [block[f.name] if f.name in block.schema.names else pa.nulls(len(block), f.type) for f in schema]
+            parts.append(pa.table(columns, schema=schema))
+    found = analyse_traces(pa.concat_tables(parts), clean, rules, timezone)
+    for location, rows in zip(out, (found.stays, found.fix_days), strict=True):
+        with storage.reaching(f"{location}/{number}.parquet") as (system, path):
+            pq.write_table(rows, path, filesystem=system)
+    return {"counts": list(found.counts.items()), **{name: pairs.tolist() for name, pairs in found.intervals.items()}}

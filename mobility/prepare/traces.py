@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..core.clock import DAY_S, INSTANT, local_seconds
-from ..core.tables import SCHEMAS
+from ..core.schemas import FIX_DAYS, STAYS
 from ..sources.rows import REASON
 from . import kernels
 from .intervals import count_intervals
@@ -73,7 +73,7 @@ def analyse_traces(fixes: pa.Table, clean: CleanRules, rules: StayRules, timezon
     spans = (pa.array(ticks, INSTANT) for ticks in (time[first], time[last], found["finished"]))
     stays = [user_ids.take(_user_of(first, bounds)), *spans, found["lon"], found["lat"], last - first + 1]
     days = _fix_days(user_ids, bounds, time, read_per_user - np.diff(bounds), timezone)
-    return Traces(pa.table(stays, schema=SCHEMAS["stays"]), days, counts, count_intervals(bounds, time, lon, lat))
+    return Traces(pa.table(stays, schema=STAYS.schema), days, counts, count_intervals(bounds, time, lon, lat))
 
 
 def _filled(column: pa.Array | pa.ChunkedArray, missing: float) -> pa.Array | pa.ChunkedArray:
@@ -122,4 +122,4 @@ def _fix_days(
         np.concatenate([np.diff(starts, append=bounds[-1]), np.zeros_like(losers)]),
         np.concatenate([np.zeros_like(starts), rejected[losers]]),
     ]
-    return pa.table(columns, schema=SCHEMAS["fix_days"])
+    return pa.table(columns, schema=FIX_DAYS.schema)

@@ -1,5 +1,6 @@
 """Which period each trip is in, and for how long each period watched each hour of the week."""
 
+from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
 
@@ -9,44 +10,59 @@ from pyspark.sql import functions as F
 
 from ..core.clock import DAY_S, HOUR_S, WEEK_HOURS, hour_of_week, local_seconds
 from ..core.splits import TEST, TRAIN, VALIDATION, SplitSettings, describe_cuts
-from .periods import is_full_day, outside_window, period_of, time_cuts
+from ..engines.spark.engine import to_arrow
+from .periods import is_full_day, time_cuts
 
 _QUARTER_S = 900  # every time zone's hours begin on one
 
 
-def with_periods(
+def split_trips(
     trips: DataFrame, split: SplitSettings, each_hour: bool, timezone: str
-) -> tuple[DataFrame, dict[str, Any]]:
-    """Add `split`, and drop what a rolling split leaves out.
+) -> tuple[dict[str, str], dict[str, Any]]:
+    """Each period's trips in SQL, which Spark and DataFusion read alike; a rolling split leaves some in none.
 
     The facts are a sentence about the split, and each period's `watched_hours` by hour of the week.
     """
     started = F.unix_seconds("started_at")
-    quarters = trips.groupBy(F.floor(started / _QUARTER_S).alias("quarter")).count().toArrow()
+    quarters = to_arrow(trips.groupBy(F.floor(started / _QUARTER_S).alias("quarter")).count())
     starts_s, counts = np.asarray(quarters["quarter"]) * _QUARTER_S, np.asarray(quarters["count"])
     if each_hour:
         cuts = [round(share * HOUR_S) for share in split.quantiles]
-        offset_s = int(local_seconds(starts_s[:1], timezone)[0] - starts_s[0])
-        period = period_of(F.pmod(started + offset_s, F.lit(HOUR_S)), *cuts)
+        first_s = starts_s.min(keepdims=True)
+        offset_s = int(local_seconds(first_s, timezone)[0] - first_s[0])
         sentence = f"each hour: validation from minute {cuts[0] / 60:g}, test from minute {cuts[1] / 60:g}"
     else:
         cuts = time_cuts(trips, started, split, timezone)
-        period, sentence = period_of(started, *cuts), describe_cuts(cuts, timezone, split.train_days)
-        trips = trips.where(~outside_window(started, cuts, split))
+        sentence = describe_cuts(cuts, timezone, split.train_days)
+
+    def starts(comparison: str, cut: float) -> str:
+        if np.isinf(cut):
+            return "true"
+        if each_hour:
+            return f"({{epoch_seconds}}(started_at) + {offset_s}) % {HOUR_S} {comparison} {cut}"
+        return f"started_at {comparison} TIMESTAMP '{datetime.fromtimestamp(cut, UTC):%Y-%m-%dT%H:%M:%SZ}'"
 
     # The training period is judged alone, so that later rows cannot change what it is said to have watched.
-    watched = {}
+    watched, periods = {}, {}
     bounds = (-np.inf, *cuts, np.inf)
     if split.train_days:
         bounds = (cuts[0] - split.train_days * DAY_S, *cuts, cuts[1])
     for name, (since, until) in zip((TRAIN, VALIDATION, TEST), pairwise(bounds), strict=True):
+        periods[name] = f"{starts('>=', since)} AND {starts('<', until)}"
         own = slice(None) if each_hour else (starts_s + _QUARTER_S > since) & (starts_s < until)
         open_s = watched_quarters(starts_s[own], counts[own], timezone, [] if each_hour else [since, until])
         local_s = local_seconds(open_s, timezone)
         clock_s = local_s % HOUR_S if each_hour else open_s
         overlap_s = np.maximum(np.minimum(clock_s + _QUARTER_S, until) - np.maximum(clock_s, since), 0)
         watched[name] = (np.bincount(hour_of_week(local_s), overlap_s, WEEK_HOURS) / HOUR_S).tolist()
-    return trips.withColumn("split", period), {"split": sentence, "watched_hours": watched}
+    return periods, {"split": sentence, "watched_hours": watched}
+
+
+def with_periods(trips: DataFrame, periods: dict[str, str]) -> DataFrame:
+    """The trips that are in a period, with it as `split`."""
+    rows = {name: F.expr(sql.format(epoch_seconds="unix_seconds")) for name, sql in periods.items()}
+    period = F.when(rows[TRAIN], TRAIN).when(rows[VALIDATION], VALIDATION).otherwise(TEST)
+    return trips.where(rows[TRAIN] | rows[VALIDATION] | rows[TEST]).withColumn("split", period)
 
 
 def watched_quarters(starts_s: np.ndarray, counts: np.ndarray, timezone: str, cuts: list[float]) -> np.ndarray:

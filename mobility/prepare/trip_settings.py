@@ -28,6 +28,10 @@ class TripRules(Settings):
             raise ValueError("min_duration must be less than max_duration")
         return self
 
+    def row_rules(self) -> dict[str, object]:
+        """Those that one row settles alone."""
+        return self.model_dump(exclude={"min_extent_km", "split_each_hour"})
+
 
 class PoiRules(Settings):
     radius_m: PositiveFloat = 200

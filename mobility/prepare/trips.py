@@ -1,142 +1,90 @@
-"""Which trips are real, and where and when each begins and ends."""
+"""The trips that pass the rules, each with the places where it begins and ends."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import shapely
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from ..core.clock import INSTANT, epoch_seconds, hour_of_week, local_seconds
-from ..core.geometry import METRES_PER_DEGREE, PlaceScheme, distance_m
-from ..sources.rows import REASON
-from ..sources.values import to_numpy
-from .places import assign_places
-from .trip_settings import TripRules
+from ..core.geometry import PlaceScheme
+from ..core.schemas import TRIPS
+from ..engines.spark.engine import Engine, Report
+from ..errors import MobilityError
+from ..sources.layouts import comparable
+from ..sources.shapes import read_zones
+from ..sources.source import Source
+from .areas import scheme_facts, scheme_of
+from .boundary import Boundary
+from .frames import Portion, portions_of, shard_of
+from .quality import added_up
+from .runner import Findings, StageRunner
+from .settings import Preparation
+from .spatial import assign_places
+from .trip_filter import ENDS, TripFilter
 
-ENDS = ("origin", "destination")
-OUTSIDE = "outside the city"
-_EXTENT_CELL_DEGREES = 0.05
-_EXTENT_STEP_M = 10_000
+_SCHEMES = {"stations": "given", "polygons": "areas", "blocks": "areas"}
 
 
-@dataclass(frozen=True)
-class TripFilter:
-    """The rules that one row settles alone. They run on Arrow as files are read, which costs least."""
+def build(run: StageRunner) -> Findings:
+    settings, method = run.settings, region_method(run.source, run.settings)
+    scheme, outline = scheme_of(run.tables, settings.regions.rule(_SCHEMES.get(method, method))), None
+    if run.files["boundary"]:
+        # Its polygons need no ids, so the zones' column names do not apply.
+        polygons = read_zones(run.files["boundary"], settings.input.model_copy(update={"columns": {}}))
+        outline = shapely.union_all(shapely.from_wkb(polygons["geometry"])).wkb
+    zones = scheme.areas if method == "polygons" else None
+    rules = TripFilter(settings.trips, settings.timezone, method == "stations", outline and Boundary(outline), zones)
 
-    rules: TripRules
-    timezone: str
-    stations: bool
-    boundary: shapely.Geometry | None = None
-    zones: pa.Table | None = None  # the `areas` that rows without coordinates may name
+    def read(portion: Portion, report: Report) -> Iterator[pa.Table]:
+        report["counts"] = []
+        for rows in portion.read():
+            kept, counts = rules(rows)
+            report["counts"].append(list(counts.items()))
+            yield kept
 
-    @property
-    def schema(self) -> pa.Schema:
-        """What crosses into Spark. Columns that the regions do not need stay behind."""
-        labels = ("zone", "name") if self.stations else ("zone",) if self.zones is not None else ()
-        return pa.schema(
-            {
-                "started_at": INSTANT,
-                "finished_at": INSTANT,
-                "hour_of_week": pa.int16(),
-                **{f"{end}_{axis}": pa.float64() for end in ENDS for axis in ("lon", "lat")},
-                **{f"{end}_{label}": pa.string() for end in ENDS for label in labels},
-                REASON: pa.string(),
-            }
+    tasks = run.engine.in_tasks(read, *portions_of(run.source), rules.schema)
+    run.write(TRIPS, with_places(run.engine, tasks.rows, scheme).withColumn("shard", shard_of("origin_id")))
+    counts = added_up(part for report in tasks.reports() for part in report["counts"])
+    run.check_kept(counts)
+    return Findings({"trips": counts}, {**scheme_facts(scheme), "method": method, "trips": counts[None]})
+
+
+def region_method(source: Source, settings: Preparation) -> str:
+    """The method that `regions.method` comes to for these files, all of which must suit it."""
+    method = settings.regions.method
+    if method == "auto":
+        labels = (
+            piece.part.header[position]
+            for piece in source.pieces
+            for ours, position in piece.part.columns.items()
+            if ours == "origin_zone"
         )
-
-    def __call__(self, pieces: Iterator[tuple[int, pa.Table]]) -> Iterator[pa.Table]:
-        shapely.prepare(self.boundary)
-        for _, trips in pieces:
-            reason = trips[REASON].combine_chunks()
-            for name, broken in self._checks(trips):
-                if broken.any():
-                    reason = pc.coalesce(reason, pc.if_else(broken, name, None))
-            started_s = epoch_seconds(trips["started_at"].fill_null(0))
-            made = {REASON: reason, "hour_of_week": hour_of_week(local_seconds(started_s, self.timezone))}
-            yield pa.table([made[n] if n in made else trips[n] for n in self.schema.names], self.schema.names).cast(
-                self.schema
-            )
-
-    def _checks(self, trips: pa.Table) -> Iterator[tuple[str, np.ndarray]]:
-        ends = {end: (to_numpy(trips[f"{end}_lon"]), to_numpy(trips[f"{end}_lat"])) for end in ENDS}
-        for end, (lon, lat) in ends.items():
-            yield from self._place_checks(trips, end, np.isnan(lon + lat))
-            if self.boundary is not None:
-                yield OUTSIDE, ~np.isnan(lon + lat) & ~shapely.intersects_xy(self.boundary, lon, lat)
-        elapsed = pc.subtract(trips["finished_at"], trips["started_at"]).cast(pa.int64())
-        duration_s = np.asarray(elapsed.cast(pa.float64(), safe=False)) / 1e6
-        yield "too short", duration_s < self.rules.min_duration.total_seconds()
-        yield "too long", duration_s > self.rules.max_duration.total_seconds()
-        length_m = distance_m(*ends["origin"], *ends["destination"])
-        if not self.stations:
-            yield "did not move", length_m < self.rules.min_distance_m
-        if self.rules.max_distance_km:
-            yield "too far", length_m > 1000 * self.rules.max_distance_km
-        if self.rules.max_speed_kmh:
-            # Some operators round times, so a duration of zero says nothing about speed.
-            yield "too fast", (duration_s > 0) & (length_m > duration_s * self.rules.max_speed_kmh / 3.6)
-
-    def _place_checks(self, trips: pa.Table, end: str, unlocated: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-        zone = trips[f"{end}_zone"]
-        if self.stations:
-            yield "missing station", np.asarray(pc.coalesce(zone, trips[f"{end}_name"]).is_null())
-        elif self.zones is None:
-            yield "missing coordinates", unlocated
-        elif unlocated.any():
-            ids = self.zones["place_id"]
-            yield "unknown zone", unlocated & ~np.asarray(pc.is_in(zone, ids))
-            if self.boundary is not None:
-                inside = shapely.intersects(
-                    self.boundary, shapely.point_on_surface(shapely.from_wkb(self.zones["geometry"]))
-                )
-                yield OUTSIDE, unlocated & ~np.asarray(pc.is_in(zone, ids.filter(inside)))
-
-
-def robust_extent(trips: DataFrame, min_extent_km: float) -> dict[str, float] | None:
-    """A circle around the busiest part of the city, of three times the radius that holds 95% of the origins.
-
-    It is rounded so coarsely that stray rows, or a few more months of trips, leave it where it is.
-    """
-    cell = [F.floor(F.col(f"origin_{axis}") / _EXTENT_CELL_DEGREES).alias(axis) for axis in ("lon", "lat")]
-    cells = trips.where(F.col(REASON).isNull()).select(*cell).dropna().groupBy("lon", "lat").count()
-    busiest_first = cells.toArrow().sort_by([("count", "descending"), ("lon", "ascending"), ("lat", "ascending")])
-    if not len(busiest_first):
-        return None
-    lon, lat = ((np.asarray(busiest_first[axis]) + 0.5) * _EXTENT_CELL_DEGREES for axis in ("lon", "lat"))
-    away_m = distance_m(lon[0], lat[0], lon, lat)
-    bulk_m = np.quantile(away_m, 0.95, weights=np.asarray(busiest_first["count"]), method="inverted_cdf")
-    radius_m = max(1000 * min_extent_km, math.ceil(3 * bulk_m / _EXTENT_STEP_M) * _EXTENT_STEP_M)
-    return {"lon": float(lon[0]), "lat": float(lat[0]), "radius_m": radius_m}
-
-
-def flag_outside(trips: DataFrame, extent: dict[str, Any]) -> DataFrame:
-    """Give `reject_reason` to trips with an end beyond the extent, on a plane that touches its centre."""
-
-    def beyond(end: str) -> Column:
-        east = F.abs(F.col(f"{end}_lon") - extent["lon"])
-        east = F.least(east, 360 - east) * math.cos(math.radians(extent["lat"]))
-        north = F.col(f"{end}_lat") - extent["lat"]
-        return east * east + north * north > (extent["radius_m"] / METRES_PER_DEGREE) ** 2
-
-    return trips.withColumn(REASON, F.coalesce(REASON, F.when(beyond("origin") | beyond("destination"), OUTSIDE)))
-
-
-def with_places(trips: DataFrame, scheme: PlaceScheme) -> DataFrame:
-    """Add `origin_id` and `destination_id`: the station, else the coordinates' place, else the zone."""
-    for end in ENDS:
-        if scheme.method == "given":
-            trips = trips.withColumn(f"{end}_id", F.coalesce(f"{end}_zone", f"{end}_name"))
+        named = source.has("origin_name") or any("station" in comparable(label) for label in labels)
+        method = "polygons" if settings.input.zones else "stations" if named else "grid"
+    for end in ("origin", "destination"):
+        usable = {"stations": ("zone", "name"), "polygons": ("lon", "zone")}.get(method, ("lon",))
+        if not (part := source.file_without(*(f"{end}_{column}" for column in usable))):
             continue
-        trips = assign_places(trips, scheme, f"{end}_lon", f"{end}_lat", f"{end}_id")
-        if f"{end}_zone" in trips.columns:
-            trips = trips.withColumn(f"{end}_id", F.coalesce(f"{end}_id", f"{end}_zone"))
-    for name in (f"{end}_name" for end in ENDS):
-        if name not in trips.columns:
-            trips = trips.withColumn(name, F.lit(None).cast("string"))
-    return trips
+        if method == "stations":
+            raise MobilityError(
+                f"{part.file.uri} names no {end} station. Map input.columns.{end}_zone or {end}_name to its "
+                "station column, or set regions.method: grid."
+            )
+        label = part.header[part.columns.get(f"{end}_zone", part.columns.get(f"{end}_name", 0))]
+        raise MobilityError(
+            f"{part.file.uri} has zone ids ({label}) and no coordinates, so it cannot use regions.method: "
+            f"{method}. Set regions.method: polygons and point input.zones at the zones' shapes, such as "
+            "TLC's taxi_zones shapefile; or set regions.method: stations to use the ids without a map."
+        )
+    return method
+
+
+def with_places(engine: Engine, trips: DataFrame, scheme: PlaceScheme) -> DataFrame:
+    """Add `origin_id` and `destination_id`: the station, else the coordinates' place, else the zone."""
+    labels = [f"{end}_{label}" for end in ENDS for label in ("zone", "name")]
+    if scheme.method != "given":
+        trips = assign_places(engine, trips, scheme, {f"{end}_id": f"{end}_" for end in ENDS})
+    trips = trips.withColumns({name: F.lit(None).cast("string") for name in labels if name not in trips.columns})
+    choices = ("zone", "name") if scheme.method == "given" else ("id", "zone")
+    return trips.withColumns({f"{end}_id": F.coalesce(*(f"{end}_{name}" for name in choices)) for end in ENDS})

@@ -33,7 +33,7 @@ def judge_users(visits: DataFrame, fix_days: DataFrame | None, settings: Prepara
         )
     )
     if fix_days is None:
-        users = users.withColumns(dict.fromkeys(("fixes", "rejected_fixes", "active_days"), F.lit(None)))
+        users = users.withColumns(dict.fromkeys(("fixes", "rejected_fixes", "active_days"), F.lit(None).cast("long")))
         sparse = F.lit(False)
     else:
         in_training = F.unix_date("day") < F.col("last_day")

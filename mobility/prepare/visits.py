@@ -1,23 +1,19 @@
 """Stays or ready-made visits to the tables that next-location models train on."""
 
-from collections.abc import Iterator
-
-import numpy as np
-import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession, Window, WindowSpec
+from pyspark.sql import DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
-from ..core.geometry import PlaceScheme
+from ..core.progress import say
+from ..core.schemas import AREAS, FIX_DAYS, INPUT_VISITS, PLACES, STAYS, TRANSITIONS, USERS, VISITS
 from ..core.splits import HISTORY, TEST, TRAIN, describe_cuts
-from ..sources.rows import REASON, row_schema
-from ..sources.source import Source
-from .frames import read_source, shard_of
+from .areas import scheme_facts, scheme_of
+from .frames import shard_of
 from .periods import outside_window, period_facts, period_of, time_cuts
-from .places import assign_places, describe_places
-from .quality import DUPLICATE
+from .places import describe_places
+from .runner import Findings, StageRunner
 from .semantics import home_and_work
 from .settings import Preparation
-from .stage import Output
+from .spatial import assign_places
 from .users import judge_users
 
 # With fewer of the users in the last period than this, they were not tracked at the same time.
@@ -29,76 +25,76 @@ def _in_order() -> WindowSpec:
     return Window.partitionBy("user_id").orderBy("position")
 
 
-def read_visits(spark: SparkSession, source: Source, scheme: PlaceScheme, as_given: bool) -> DataFrame:
-    """Typed rows with `reject_reason`, and `row`, their place in the files."""
+def build(run: StageRunner) -> Findings:
+    engine, settings, from_fixes = run.engine, run.settings, STAYS in run.stage.reads
+    read = {} if from_fixes else run.tables.facts(INPUT_VISITS.name)
+    given = read.get("given", [])  # with `split` or `is_target` among these, no visit is filtered or moved
+    method = "areas" if AREAS in run.stage.reads else "grid" if settings.places.method == "grid" else "h3"
+    scheme = scheme_of(run.tables, settings.places.rule("given" if read.get("own_ids") else method))
 
-    def numbered(tables: Iterator[tuple[int, pa.Table]]) -> Iterator[pa.Table]:
-        before = 0
-        for piece, rows in tables:
-            yield rows.append_column("row", [(piece << 40) + before + np.arange(len(rows))])
-            before += len(rows)
-
-    rows = read_source(spark, source, row_schema(source.layout).append(pa.field("row", pa.int64())), numbered)
-    if scheme.method == "given":
-        unplaced = F.when(F.col("place_id").isNull(), "missing place")
-    else:
-        unplaced = F.when(F.col("lon").isNull() | F.col("lat").isNull(), "missing coordinates")
-    rows = rows.withColumn(REASON, F.coalesce(REASON, unplaced))
-    if not as_given:
-        same = Window.partitionBy(REASON, "user_id", "started_at", "place_id", "lon", "lat")
-        repeated = F.row_number().over(same.orderBy(F.desc("finished_at"), F.desc("last_seen_at"), "category")) > 1
-        rows = rows.withColumn(REASON, F.coalesce(REASON, F.when(repeated, DUPLICATE)))
-    return rows.localCheckpoint()
-
-
-def visit_tables(
-    rows: DataFrame, fix_days: DataFrame | None, scheme: PlaceScheme, settings: Preparation, given: set[str]
-) -> Output:
-    """`given` names which of `split` and `is_target` the rows bring; with either, none is filtered or moved."""
+    rows = run.read(STAYS).withColumn("category", F.lit(None).cast("string")) if from_fixes else run.read(INPUT_VISITS)
     if scheme.method != "given":
-        rows = assign_places(rows, scheme)
-    ties = ["row"] if given else ["finished_at", "place_id", "lon", "lat"]
-    position = F.row_number().over(Window.partitionBy("user_id").orderBy("started_at", *ties)) - 1
-    is_target = (F.col("position") > 0) & (F.col("is_target") if "is_target" in given else F.lit(True))
-    rows = rows.withColumn("position", position).withColumn("is_target", is_target).localCheckpoint()
+        rows = assign_places(engine, rows, scheme, {"place_id": ""})
+    rows = engine.saved(in_sequence(rows, given))
     rows, how = (rows, "as given") if "split" in given else _with_periods(rows, settings)
+    users = engine.saved(judge_users(rows, run.read(FIX_DAYS) if from_fixes else None, settings, bool(given)))
+    visits = engine.saved(of_kept_users(rows, users))
+    places = describe_places(visits, scheme)
+    anchors = engine.saved(home_and_work(visits, settings.timezone))
 
-    judged = judge_users(rows, fix_days, settings, bool(given)).localCheckpoint()
+    run.write(VISITS, labelled(visits, anchors).sortWithinPartitions("shard", "user_id", "position"))
+    run.write(USERS, users.join(anchors, "user_id", "left"))
+    run.write(PLACES, places)
+    run.write(TRANSITIONS, _transitions(visits))
+    everyone, kept = users.agg(F.count("*"), F.count(F.when(F.col("kept"), 1))).collect()[0]
+    say(f"  users: {kept:,} of {everyone:,} kept; split {how}")
+    periods = period_facts(visits, F.col("ended_s"), "user_id", "started_at")
+    return Findings(facts={**scheme_facts(scheme), "split": how, **periods})
+
+
+def in_sequence(rows: DataFrame, given: list[str]) -> DataFrame:
+    """Add `position`, `is_target`, and `ended_s`: when this visit and all before it had ended."""
+    ties = ["row"] if given else ["finished_at", "place_id", "lon", "lat"]
+    order = Window.partitionBy("user_id").orderBy("started_at", *ties)
+    position = F.row_number().over(order) - 1
+    end = F.unix_seconds(F.coalesce("finished_at", "last_seen_at", "started_at"))
+    rows = rows.withColumns(
+        {"position": position, "ended_s": F.max(end).over(order.rowsBetween(Window.unboundedPreceding, 0))}
+    )
+    return rows.withColumn(
+        "is_target", (F.col("position") > 0) & (F.col("is_target") if "is_target" in given else True)
+    )
+
+
+def of_kept_users(rows: DataFrame, users: DataFrame) -> DataFrame:
+    """The training rows of someone who is not learned from become history."""
     period = F.when((F.col("split") == TRAIN) & ~F.col("trains"), HISTORY).otherwise(F.col("split"))
-    visits = (
-        rows.join(judged.where("kept").select("user_id", "trains"), "user_id", "inner")
+    return (
+        rows.join(users.where("kept").select("user_id", "trains"), "user_id", "inner")
         .withColumn("split", period)
         .withColumn("is_target", F.col("is_target") & (F.col("split") != HISTORY))
-        .localCheckpoint()
     )
-    anchors = home_and_work(visits, settings.timezone).localCheckpoint()
+
+
+def labelled(visits: DataFrame, anchors: DataFrame) -> DataFrame:
     place = F.col("place_id")
     activity = F.when(place == F.col("home_place_id"), "home").when(place == F.col("work_place_id"), "work")
-    labelled = visits.join(anchors, "user_id", "left").withColumns(
+    return visits.join(anchors, "user_id", "left").withColumns(
         {"activity": activity.otherwise("other"), "shard": shard_of("user_id")}
     )
-    tables = {
-        "visits": labelled.sortWithinPartitions("shard", "user_id", "position"),
-        "users": judged.join(anchors, "user_id", "left"),
-        "places": describe_places(visits, scheme),
-        "transitions": _transitions(visits),
-    }
-    return Output(tables, facts={"split": how, **period_facts(visits, "user_id", "started_at")})
 
 
 def _with_periods(rows: DataFrame, settings: Preparation) -> tuple[DataFrame, str]:
     """A visit belongs to the period in which it ends, so that no training row depends on later fixes."""
     split, why = settings.split, ""
     if split.by != "user":
-        end = F.unix_seconds(F.coalesce("finished_at", "last_seen_at", "started_at"))
-        ended = rows.withColumn("ended_s", F.max(end).over(_in_order().rowsBetween(Window.unboundedPreceding, 0)))
-        cuts = time_cuts(ended, F.col("ended_s"), split, settings.timezone)
+        cuts = time_cuts(rows, F.col("ended_s"), split, settings.timezone)
         outside = outside_window(F.col("ended_s"), cuts, split)
-        by_time = ended.withColumn("split", F.when(outside, HISTORY).otherwise(period_of(F.col("ended_s"), *cuts)))
+        by_time = rows.withColumn("split", F.when(outside, HISTORY).otherwise(period_of(F.col("ended_s"), *cuts)))
         if split.by == "time" or split.validation_from or split.train_days:
             return by_time, describe_cuts(cuts, settings.timezone, split.train_days)
         last = F.col("ended_s") >= cuts[1 if split.test else 0]
-        users, reaching = ended.agg(
+        users, reaching = rows.agg(
             F.count_distinct("user_id"), F.count_distinct(F.when(last, F.col("user_id")))
         ).collect()[0]
         if reaching >= users * _SHARED_CALENDAR:

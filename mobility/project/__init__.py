@@ -24,13 +24,19 @@ if TYPE_CHECKING:
     import pandas as pd
     from mlflow.pyfunc import PyFuncModel
 
+    from ..prepare.runner import StageRunner
+
 
 class Project:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.task = TASKS[config.task]
         self.workspace = Workspace(config.workspace)
-        self.tables = Tables(self.workspace.tables)
+
+    @property
+    def tables(self) -> Tables:
+        """As they are now."""
+        return Tables.at(self.workspace.tables)
 
     def run(self) -> dict[str, Any] | None:
         """Prepare, train, register and report, skipping what is up to date. Returns the metrics."""
@@ -46,10 +52,8 @@ class Project:
         return metrics
 
     def prepare(self) -> None:
-        from ..prepare.pipeline import prepare
-
         with self.workspace.locked():
-            prepare(self.config, self.workspace)
+            self._stage_runner().run()
 
     def train(self) -> dict[str, Any] | None:
         """Train on the tables as they are, register the model, and return the metrics."""
@@ -114,12 +118,11 @@ class Project:
         return load_served(self._registry.download(model)).predict(queries, params={"top": top})
 
     def score(self, model: str | None = None, top: int = 5, hours: Sequence[str] = ()) -> str:
-        """On Spark, write everyone's next places, or the trips expected in `hours`. Returns the table's name."""
-        from ..prepare.pipeline import running
+        """Write everyone's next places, or the trips expected in `hours`. Returns the table's name."""
         from .scoring import score
 
-        with self.workspace.locked(), running(self.config, self.workspace) as run:
-            return score(run, self._registry, model, top, hours)
+        with self.workspace.locked():
+            return score(self.task, self.config, self.workspace, self._registry, model, top, hours)
 
     def promote(self, version: int | str, pin: bool = False) -> None:
         """Make any version the champion. Later runs leave a pinned one alone, until the next `promote`."""
@@ -132,10 +135,11 @@ class Project:
         """Remove a person for good, and keep them out of later runs. Returns the versions that hold their data."""
         from .forgetting import forget_in_files, forget_in_mlflow
 
-        if "users" not in self.task.prepared:
+        if not self.task.personal:
             raise MobilityError("Trips carry no user, so there is no one to forget.")
         with self.workspace.locked():
-            rows = forget_in_files(user_id.strip(), self.workspace)
+            self._stage_runner()  # the totals are made again from the files, so those must still be there
+            rows = forget_in_files(user_id.strip(), self.task, self.workspace)
             say(f"Removed {rows:,} rows." if rows else "No table had this user; check the id's spelling.")
             versions = list(forget_in_mlflow(user_id.strip(), self._registry))
             say(
@@ -151,6 +155,11 @@ class Project:
     @cached_property
     def _registry(self) -> Registry:
         return Registry(self.config.name, self.config.mlflow, self.workspace)
+
+    def _stage_runner(self) -> StageRunner:
+        from ..prepare.runner import StageRunner
+
+        return StageRunner(self.task.stages(self.config), self.config, self.workspace)
 
     def _train(self) -> dict[str, Any] | None:
         if self.config.model is None:

@@ -5,16 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import pyarrow.compute as pc
-
 from ..core import storage
 from ..core.tables import Tables
+from ..core.task import Task
 from ..core.workspace import Workspace
 from ..engines.mlflow.registry import Registry
 from ..sources.forgotten import Forgotten
 
-# Totals that the person is part of, down to their private places. `prepare` makes them again.
-_TOTALS = ("places", "transitions", "place_pois")
 # Format 1 kept its scratch files in folders that may also hold the user's own.
 _DIGEST = "[0-9a-f]" * 20
 _EARLIER_SCRATCH = (
@@ -26,15 +23,10 @@ _EARLIER_SCRATCH = (
 )
 
 
-def forget_in_files(user_id: str, workspace: Workspace) -> int:
+def forget_in_files(user_id: str, task: Task, workspace: Workspace) -> int:
     """Returns how many rows of tables were theirs. Safe to repeat if it is cut short."""
     Forgotten.of(workspace).remember(user_id, workspace)
-    tables, removed = Tables(workspace.tables), 0
-    for name in tables.names():
-        if "user_id" in tables.schema(name).names:
-            removed += tables.erase(name, pc.field("user_id") == user_id)
-    for name in _TOTALS:
-        storage.remove(tables.path(name))
+    removed = Tables.at(workspace.tables).erase(task.personal, user_id)
     earlier = (path for pattern in _EARLIER_SCRATCH for path in workspace.root.glob(pattern))
     for path in (workspace.cache, workspace.log, workspace.report, *earlier):
         storage.remove(path)

@@ -18,12 +18,12 @@ from ..version import __version__
 def report(config: Config, workspace: Workspace, registry: Callable[[], Registry]) -> None:
     """`registry` is called only if a model was trained on these tables."""
     task = TASKS[config.task]
-    tables = Tables(workspace.tables).pinned(*task.prepared)
+    tables = Tables.at(workspace.tables)
     prepared = tables.digest()
-    done = tables.stamp("predictions") if config.model else None
-    training = done.facts if done and done.facts["tables"] == prepared else {}
+    done = tables.record("predictions") if config.model and tables.has("predictions") else None
+    training = done.facts if done and done.facts.get("tables") == prepared else {}
     studies = _studies(workspace, prepared)
-    about = config.name, config.input, config.report, tables.stamp("quality")
+    about = config.name, config.input, config.report
     digest = fingerprint(__version__, about, prepared, training.get("run_id"), repr(studies))
     if workspace.report.exists() and digest.encode() in workspace.report.read_bytes()[:1000]:
         say(f"Report: up to date, at {workspace.report}")

@@ -12,15 +12,16 @@ from deltalake.exceptions import DeltaError
 
 from ..config import Config
 from ..core import storage
+from ..core.manifest import StageRecord
 from ..core.progress import say, step
-from ..core.tables import Stamp, Tables
+from ..core.tables import Tables
 from ..core.telemetry import without_credentials
 from ..core.workspace import Workspace, fingerprint
 from ..engines.mlflow.registry import Registry
 from ..engines.ray.connection import needs_cluster
 from ..errors import MobilityError
 from ..learning.job import Epoch, Job
-from ..prepare.quality import check_enough_kept
+from ..prepare.quality import check_fit_for_training
 from ..tasks import TASKS
 
 _Outcome = TypeVar("_Outcome")
@@ -28,12 +29,9 @@ _Outcome = TypeVar("_Outcome")
 
 def job_of(config: Config, workspace: Workspace) -> Job:
     """What to train, at pinned table versions."""
-    model, names = config.trained_model(), TASKS[config.task].prepared
-    tables = Tables(workspace.tables).pinned(*names)
-    stamps = [tables.stamp(name) for name in tables.facts(names[0])["written_with"]]
-    if len({stamp and stamp.fingerprint for stamp in stamps}) > 1:
-        raise MobilityError(f"Preparing {tables.root} was cut short. Run `mobility prepare` again.")
-    check_enough_kept(tables, config.input.max_rejected_share)
+    model, tables = config.trained_model(), Tables.at(workspace.tables)
+    tables.digest()
+    check_fit_for_training(tables, config.input.max_rejected_share)
     return Job(tables, model, config.timezone, config.seed, workspace.cache)
 
 
@@ -45,8 +43,8 @@ def train_and_register(config: Config, workspace: Workspace, registry: Registry)
     """Returns the metrics, from the last run if nothing has changed since."""
     job = job_of(config, workspace)
     digest = fingerprint(job.digest(), max(1, config.ray.workers), config.name, config.mlflow)
-    done = job.tables.stamp("predictions")
-    if done and done.fingerprint == digest and registry.has_run(done.facts["run_id"]):
+    done = job.tables.unchanged("Training", digest)
+    if done and registry.has_run(done.facts["run_id"]):
         say("Training: up to date")
     else:
         done = _train(config, workspace, registry, job, digest)
@@ -54,7 +52,7 @@ def train_and_register(config: Config, workspace: Workspace, registry: Registry)
     return done.facts["metrics"]
 
 
-def _train(config: Config, workspace: Workspace, registry: Registry, job: Job, digest: str) -> Stamp:
+def _train(config: Config, workspace: Workspace, registry: Registry, job: Job, digest: str) -> StageRecord:
     import pyarrow.dataset
 
     from ..engines.mlflow.champion import promote_if_better
@@ -84,7 +82,7 @@ def _train(config: Config, workspace: Workspace, registry: Registry, job: Job, d
 
                 kept = f"{workspace.checkpoints}/{digest}.tar"
                 result = retried(lambda: train_here(task, job, plan, config.ray, kept, on_epoch, out))
-        split = job.tables.facts(task.prepared[0])["split"]
+        split = job.tables.facts(task.split_table)["split"]
         metrics = {**result.metrics, "split": split, "synthetic": config.input.synthetic}
         registry.log_results(run_id, metrics, result.curves)
         if (out / "model").exists():
@@ -96,17 +94,12 @@ def _train(config: Config, workspace: Workspace, registry: Registry, job: Job, d
                 )
             say(verdict)
     facts = {"run_id": run_id, "version": version, "model": job.model.name, "tables": job.tables.digest()}
-    stamp = Stamp(digest, {**facts, "metrics": metrics, "curves": result.curves})
-
-    def store(folder: Path) -> None:
-        job.tables.write(folder.name, pyarrow.dataset.dataset(folder).scanner().to_reader(), stamp)
-
-    # `predictions` comes last, since its stamp says that training is up to date.
-    for folder in sorted((out / "tables").glob("*"), key=lambda folder: folder.name == "predictions"):
-        retried(partial(store, folder))
+    record = StageRecord(digest=digest, facts={**facts, "metrics": metrics, "curves": result.curves})
+    results = {folder.name: pyarrow.dataset.dataset(folder) for folder in (out / "tables").glob("*")}
+    retried(lambda: job.tables.commit("Training", record, {n: d.scanner().to_reader() for n, d in results.items()}))
     storage.remove(workspace.checkpoints)
     storage.remove(out)
-    return stamp
+    return record
 
 
 def _retried(failures: int, attempt: Callable[[], _Outcome]) -> _Outcome:

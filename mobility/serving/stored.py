@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from ..core.tables import FORMAT_VERSION, check_format
+from ..version import FORMAT_VERSION, check_format
 
 CARD = "card.json"
 

@@ -20,7 +20,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from pyproj import Transformer
 
 from ..core import storage
-from ..core.tables import SCHEMAS
+from ..core.schemas import AREAS
 from ..errors import MobilityError
 from .files import File, find_files
 from .layouts import ROADS, ZONES, Layout
@@ -151,4 +151,4 @@ def read_zones(files: list[File], settings: InputSettings) -> pa.Table:
     if not pieces:
         raise MobilityError(f"{files[0].uri} has no polygons.")
     shapes = [shapely.union_all(parts).wkb for parts in pieces.values()]
-    return pa.table([list(names), list(names.values()), shapes], schema=SCHEMAS["areas"])
+    return pa.table([list(names), list(names.values()), shapes], schema=AREAS.schema)

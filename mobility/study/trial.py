@@ -1,7 +1,6 @@
 """One variant with one seed, trained wherever it is sent. Only its scores come back."""
 
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,23 +15,22 @@ from ..errors import MobilityError
 from ..learning.job import Job, Worker
 from ..learning.metrics import Ranks
 
-
-@lru_cache(maxsize=16)
-def _read_once(root: Path | str, name: str, version: int, columns: tuple[str, ...], where: str | None) -> pa.Table:
-    return Tables(root, {name: version}).read(name, list(columns) or None, where)
+_read: dict[object, pa.Table] = {}
 
 
 class SharedTables(Tables):
-    """The trials that a process runs share the rows it has read."""
+    """The trials that a process runs share the last rows it has read."""
 
     def read(self, name: str, columns: list[str] | None = None, where: str | None = None) -> pa.Table:
-        if name not in self.versions:
-            return super().read(name, columns, where)
-        return _read_once(self.root, name, self.versions[name], tuple(columns or ()), where)
+        if (key := (self.root, self.digest(), name, str(columns), where)) not in _read:
+            _read[key] = super().read(name, columns, where)
+            for oldest in list(_read)[:-16]:
+                del _read[oldest]
+        return _read[key]
 
 
 def run_trial(task: Task, job: Job, use_gpu: bool | None) -> dict[str, Any]:
-    job, training = replace(job, tables=SharedTables(job.tables.root, job.tables.versions)), task.training
+    job, training = replace(job, tables=SharedTables(job.tables.root, job.tables.manifest)), task.training
     with TemporaryDirectory() as out:
         result = training.train(job, training.plan(job), Worker(device=device_of(use_gpu)), Path(out))
         if not result.metrics["test_samples"]:

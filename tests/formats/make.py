@@ -13,7 +13,7 @@ import pandas as pd
 
 import mobility
 from mobility.cli.demo import write_people, write_trips
-from mobility.core.tables import FORMAT_VERSION
+from mobility.version import FORMAT_VERSION
 
 MODELS = {
     "people": ["{name: remvl, width: 8, feed_forward: 8, epochs: 2}", "{name: habit, width: 8}"],

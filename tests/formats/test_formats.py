@@ -11,16 +11,18 @@ import pytest
 
 import mobility
 from mobility import MobilityError
-from mobility.core.tables import FORMAT_VERSION
 from mobility.tasks import load_predictor
+from mobility.version import FORMAT_VERSION
 
 VERSIONS = (1, 2)
 
 
-@pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(
+    scope="module", params=sorted(Path(__file__).parent.glob("format-*.tar.xz")), ids=lambda path: path.name
+)
 def stored(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(Path(__file__).with_name(f"format-{request.param}.tar.xz")) as archive:
+    with tarfile.open(request.param) as archive:
         archive.extractall(folder, filter="data")
     return folder
 

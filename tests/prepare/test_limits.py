@@ -4,9 +4,9 @@ import pytest
 
 import mobility
 from mobility import MobilityError
+from mobility.engines.spark.engine import Engine
 from mobility.prepare import limits, places
 from mobility.prepare.settings import CleanRules, StayRules
-from mobility.prepare.stage import StageRunner
 from mobility.prepare.traces import analyse_traces
 from mobility.sources.layouts import FIXES
 from mobility.sources.source import Piece, list_source, open_source
@@ -31,7 +31,7 @@ def fixes(tmp_path, monkeypatch):
 
 
 def test_a_wrong_user_column_is_refused_before_spark_starts(fixes, monkeypatch):
-    monkeypatch.setattr(StageRunner, "spark", property(lambda run: pytest.fail("Spark was started")))
+    monkeypatch.setattr(Engine, "spark", property(lambda run: pytest.fail("Spark was started")))
     with pytest.raises(MobilityError, match=r"over 100 fixes.*right column"):
         fixes(["gps", "wifi"] * 200)[0].prepare()
 

@@ -8,12 +8,8 @@ import mobility
 from mobility import MobilityError
 from mobility.core.geometry import distance_m
 from mobility.core.splits import SplitSettings
-from mobility.core.tables import Stamp
 from mobility.prepare.periods import time_cuts
 from mobility.prepare.semantics import home_and_work
-from mobility.prepare.stays import detect_stays
-from mobility.sources.layouts import FIXES
-from mobility.sources.source import list_source, open_source
 
 TABLES = ("stays", "fix_days", "areas", "places", "visits", "users", "transitions", "quality")
 
@@ -75,13 +71,18 @@ def test_transitions_count_the_training_periods_moves(prepared):
 
 
 @pytest.mark.parametrize("group_fixes", [700, 10**9])
-def test_stays_do_not_depend_on_order_files_or_partitions(spark, prepared, tmp_path, monkeypatch, group_fixes):
+def test_stays_do_not_depend_on_order_files_or_partitions(
+    spark, prepared, tmp_path, tmp_path_factory, monkeypatch, group_fixes
+):
     monkeypatch.setattr("mobility.prepare.stays._GROUP_FIXES", group_fixes * 10)
     fixes = pd.read_parquet(prepared.config.input.fixes).sample(frac=1, random_state=0)
     fixes[:9000].to_csv(tmp_path / "a.csv", index=False)
     fixes[9000:].to_parquet(tmp_path / "b.parquet", index=False)
-    source = open_source(list_source(str(tmp_path), FIXES), FIXES, prepared.config.input, prepared.config.timezone)
-    stays = detect_stays(spark, source, prepared.config).tables["stays"].toArrow()
+    project = mobility.open(
+        prepared.config.file, f"input.fixes={tmp_path}", f"workspace={tmp_path_factory.mktemp('w')}"
+    )
+    project.prepare()
+    stays = project.tables.read("stays")
     expected, order = prepared.tables.read("stays"), [("user_id", "ascending"), ("started_at", "ascending")]
     assert stays.cast(expected.schema).sort_by(order) == expected.sort_by(order)
 
@@ -103,20 +104,6 @@ def test_a_rerun_skips_what_is_up_to_date_and_repeats_the_rest_exactly(prepared,
     }
     for name in TABLES:
         pd.testing.assert_frame_equal(project.table(name), prepared.table(name))
-
-
-def test_a_table_of_a_newer_format_is_refused(copy_of_prepared):
-    project = copy_of_prepared()
-    project.tables.write("stays", project.tables.read("stays"), Stamp("x", mobility_format=2))
-    with pytest.raises(MobilityError, match="format 2"):
-        project.prepare()
-
-
-def test_training_refuses_tables_from_two_different_runs(copy_of_prepared):
-    project = copy_of_prepared()
-    project.tables.write("users", project.tables.read("users"), Stamp("another run"))
-    with pytest.raises(MobilityError, match="cut short"):
-        project.train()
 
 
 def test_home_is_found_on_the_local_clock(spark):

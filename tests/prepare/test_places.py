@@ -3,38 +3,39 @@ import pyarrow as pa
 import pytest
 import shapely
 
+from mobility.core import schemas
 from mobility.core.geometry import PlaceScheme
-from mobility.core.tables import SCHEMAS
+from mobility.engines.spark.engine import to_arrow
 from mobility.prepare.blocks import merge_slivers, road_blocks, split_huge
-from mobility.prepare.places import assign_places
 from mobility.prepare.settings import SchemeRules
+from mobility.prepare.spatial import assign_places
 from mobility.sources.settings import InputSettings
 from mobility.sources.shapes import list_shapes, read_roads
 
 SQUARES = [shapely.box(8.55, 47.37, 8.56, 47.38).wkb, shapely.box(8.54, 47.37, 8.55, 47.38).wkb]
-AREAS = pa.table([["b", "a"], [None, "West"], SQUARES], schema=SCHEMAS["areas"])
+AREAS = pa.table([["b", "a"], [None, "West"], SQUARES], schema=schemas.AREAS.schema)
 
 
-def by_sedona(spark, scheme, lon, lat):
-    rows = spark.createDataFrame(pa.table({"row": np.arange(len(lon)), "lon": lon, "lat": lat}))
-    return assign_places(rows, scheme).toArrow().sort_by("row")["place_id"].to_pylist()
+def by_engine(engine, scheme, lon, lat):
+    rows = engine.from_arrow(pa.table({"row": np.arange(len(lon)), "lon": lon, "lat": lat}))
+    return to_arrow(assign_places(engine, rows, scheme, {"place_id": ""})).sort_by("row")["place_id"].to_pylist()
 
 
-def test_a_spatial_join_neither_drops_nor_doubles_a_row(spark):
+def test_a_spatial_join_neither_drops_nor_doubles_a_row(engine):
     twice, border, outside = 8.555, 8.55, 9.0
-    ids = by_sedona(spark, PlaceScheme("areas", 9, 0.002, AREAS), [twice, twice, border, outside], [47.375] * 4)
+    ids = by_engine(engine, PlaceScheme("areas", 9, 0.002, AREAS), [twice, twice, border, outside], [47.375] * 4)
     assert [place.split(":")[0] for place in ids] == ["b", "b", "a", "h3"]
 
 
 @pytest.mark.parametrize("method", ["h3", "grid", "areas"])
-def test_the_served_scheme_assigns_places_as_sedona_does(spark, prepared, method):
+def test_the_served_scheme_assigns_places_as_the_engine_does(engine, prepared, method):
     areas = prepared.tables.read("areas")
     scheme = PlaceScheme(method, 9, 0.002, areas if method == "areas" else None)
     corners = shapely.get_coordinates(shapely.from_wkb(areas["geometry"].to_pylist()))
     scattered = np.random.default_rng(0).uniform([-30.05, 37.96], [-29.95, 38.04], (3000, 2))
     lon, lat = np.concatenate([corners, scattered, scattered.round(3)]).T.copy()
     ids = scheme.assign(lon, lat)
-    assert ids.tolist() == by_sedona(spark, scheme, lon, lat)
+    assert ids.tolist() == by_engine(engine, scheme, lon, lat)
     distinct = np.unique(ids)
     homes = scheme.assign(*scheme.centres(distinct))
     # A cell at the network's edge may have its centre in a block.
@@ -50,9 +51,9 @@ def test_the_citys_blocks_are_its_grid_with_the_slivers_merged(prepared):
     assert shapely.area(blocks).sum() == pytest.approx(shapely.union_all(blocks).area)
 
 
-def test_blocks_do_not_depend_on_the_order_of_roads(spark, prepared, city):
+def test_blocks_do_not_depend_on_the_order_of_roads(prepared, city):
     roads, _ = read_roads(list_shapes(str(city.parent / "data/synthetic_roads.geojson")), InputSettings(fixes="unused"))
-    again = road_blocks(spark, roads[::-1], SchemeRules())
+    again = road_blocks(roads[::-1], SchemeRules())
     assert again.sort_by("place_id") == prepared.tables.read("areas").sort_by("place_id")
 
 

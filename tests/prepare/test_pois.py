@@ -9,7 +9,8 @@ import shapely
 
 from mobility import MobilityError
 from mobility.core.geometry import distance_m
-from mobility.prepare.pois import nearby_pois, snap_to_lattice
+from mobility.prepare.region_pois import snap_to_lattice
+from mobility.prepare.spatial import nearby_pois
 from mobility.sources.pois import list_pois, read_pois
 from mobility.sources.settings import InputSettings
 from mobility.sources.synthetic.city import ZONES, City, to_lon_lat
@@ -95,7 +96,7 @@ def test_a_map_without_categories_is_refused_with_the_fix(tmp_path):
         read(tmp_path / "a.geojson")
 
 
-def test_the_radius_is_in_metres_far_from_the_equator(spark):
+def test_the_radius_is_in_metres_far_from_the_equator(engine):
     # 83 m, 195 m and 206 m to the east.
     pois = pa.table(
         {
@@ -105,21 +106,27 @@ def test_the_radius_is_in_metres_far_from_the_equator(spark):
             "weight": [1.0, 2.0, 4.0],
         }
     )
-    points = spark.createDataFrame(
-        pa.table({"id": ["a", "b", "c"], "lon": [10.0, 11.0, None], "lat": [60.0, 60.0, None]})
-    )
-    assert nearby_pois(points, pois, 200, ["id"]).toArrow().to_pylist() == [{"id": "a", "category": "Bar", "weight": 3}]
+    points = pa.table({"id": ["a", "b", "c"], "lon": [10.0, 11.0, None], "lat": [60.0, 60.0, None], "n": [1, 1, 1]})
+    found = nearby_pois(engine, engine.from_arrow(points), pois, 200, "id", ["n"])
+    assert [tuple(row) for row in found.collect()] == [("a", "Bar", 3)]
 
 
-def test_the_lattice_agrees_with_looking_around_every_point(spark):
+def test_the_lattice_agrees_with_looking_around_every_point(engine):
     pois = City().pois().assign(weight=1.0)
     lon, lat = to_lon_lat(ZONES["nightlife"].draw(20_000, np.random.default_rng(0)))
     near = distance_m(lon[:, None], lat[:, None], pois["lon"].to_numpy(), pois["lat"].to_numpy()) <= 200
     exact = pd.Series(near.sum(axis=0)).groupby(pois["category"]).sum()
-    points = spark.createDataFrame(pa.table({"lon": lon, "lat": lat, "trips": np.ones(len(lon), int)}))
-    lattice = snap_to_lattice(points, 20, [], ["trips"])
-    found = (
-        nearby_pois(lattice, pa.table(pois), 200, [], ["trips"]).toArrow().to_pandas().set_index("category")["trips"]
+    ones = np.ones(len(lon), int)
+    points = engine.from_arrow(
+        pa.table({"region_id": ["r"] * len(lon), "lon": lon, "lat": lat, "departures": ones, "arrivals": ones})
     )
+    lattice = snap_to_lattice(points, 20)
+    every, found = (
+        nearby_pois(engine, rows, pa.table(pois), 200, "region_id", ["arrivals"])
+        .toPandas()
+        .set_index("category")["arrivals"]
+        for rows in (points, lattice)
+    )
+    assert every.to_dict() == pytest.approx(exact[exact > 0].to_dict(), rel=1e-5)
     assert lattice.count() < 2000
     assert found.to_dict() == pytest.approx(exact[exact > 0].to_dict(), rel=0.01)

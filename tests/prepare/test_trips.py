@@ -11,9 +11,10 @@ import shapely
 import mobility
 from mobility import MobilityError
 from mobility.core.splits import SplitSettings
-from mobility.prepare.trip_periods import watched_quarters, with_periods
+from mobility.prepare.boundary import Boundary
+from mobility.prepare.trip_filter import TripFilter
+from mobility.prepare.trip_periods import split_trips, watched_quarters, with_periods
 from mobility.prepare.trip_settings import TripRules
-from mobility.prepare.trips import TripFilter
 from mobility.sources.frames import typed_frame
 from mobility.sources.layouts import TRIPS
 from mobility.sources.synthetic.city import TIMEZONE, City
@@ -26,7 +27,8 @@ COLUMNS = ["started_at", "finished_at", "origin_lon", "origin_lat", "destination
 
 def screened(*rows, boundary=None):
     trips = typed_frame(pd.DataFrame(rows, columns=COLUMNS), TRIPS, ZONE)
-    return next(TripFilter(TripRules(), ZONE, False, boundary)(iter([(0, trips)]))).to_pandas()
+    kept, counts = TripFilter(TripRules(), ZONE, False, boundary and Boundary(boundary.wkb))(trips)
+    return kept.to_pandas(), +counts
 
 
 @pytest.mark.parametrize(
@@ -44,19 +46,28 @@ def screened(*rows, boundary=None):
     ],
 )
 def test_each_rule_has_its_reason(finished_at, destination, reason):
-    assert screened(("2024-05-06 08:00:00", finished_at, *A, *destination))["reject_reason"][0] == reason
+    assert screened(("2024-05-06 08:00:00", finished_at, *A, *destination))[1] == {reason: 1}
 
 
 def test_either_end_beyond_the_boundary_is_outside_the_city():
     times, west = ("2024-05-06 08:00", "2024-05-06 08:10"), (-74.005, 40.755)
-    trips = screened((*times, *A, *B), (*times, *west, *B), (*times, *A, *west), boundary=shapely.box(-74, 40, -73, 41))
-    assert trips["reject_reason"].tolist() == [None, "outside the city", "outside the city"]
+    _, counts = screened(
+        (*times, *A, *B), (*times, *west, *B), (*times, *A, *west), boundary=shapely.box(-74, 40, -73, 41)
+    )
+    assert counts == {None: 1, "outside the city": 2}
+
+
+def test_the_boundarys_squares_agree_with_testing_every_position():
+    outline = shapely.Point(8, 47).buffer(0.3).difference(shapely.box(7.9, 46.9, 8.0001, 47.5))
+    scattered = np.random.default_rng(0).uniform([7.5, 46.5], [8.5, 47.5], (50_000, 2))
+    lon, lat = np.concatenate([scattered, shapely.get_coordinates(outline), [[np.nan, 47], [179, -89]]]).T
+    assert (Boundary(outline.wkb).covers(lon, lat) == shapely.intersects_xy(outline, lon, lat)).all()
 
 
 def test_a_trip_across_the_clock_change_lasts_twenty_minutes_in_its_local_hour():
-    trip = screened(("2024-11-03 01:50", "2024-11-03 01:10", *A, *B)).iloc[0]
+    trip = screened(("2024-11-03 01:50", "2024-11-03 01:10", *A, *B))[0].iloc[0]
     assert trip["finished_at"] - trip["started_at"] == pd.Timedelta("20min")
-    assert (trip["reject_reason"], trip["hour_of_week"]) == (None, 6 * 24 + 1)
+    assert trip["hour_of_week"] == 6 * 24 + 1
 
 
 @pytest.fixture(scope="module")
@@ -125,10 +136,10 @@ def test_stray_dates_move_neither_the_split_nor_the_hours_watched(months):
 
 
 def test_a_rerun_changes_nothing_and_does_not_import_spark(months):
-    before = months.tables.pinned(*months.tables.names()).versions
+    before = months.tables.manifest
     script = "import sys, mobility; mobility.open(sys.argv[1]).prepare(); sys.exit('pyspark' in sys.modules)"
     subprocess.run([sys.executable, "-c", script, months.config.file], check=True)
-    assert months.tables.pinned(*months.tables.names()).versions == before
+    assert months.tables.manifest == before
 
 
 def test_a_file_without_a_needed_column_is_refused_by_name(tmp_path):
@@ -149,7 +160,8 @@ def test_a_quiet_night_is_watched_and_a_missing_day_is_not():
 def test_the_end_of_each_local_hour_can_be_held_out(spark):
     starts = pd.date_range("2024-05-06 08:00", periods=120, freq="min", tz="Asia/Kolkata")
     trips = spark.createDataFrame(pa.table({"started_at": starts.tz_convert("UTC").as_unit("us")}))
-    trips, facts = with_periods(trips, SplitSettings(), True, "Asia/Kolkata")
+    periods, facts = split_trips(trips, SplitSettings(), True, "Asia/Kolkata")
+    trips = with_periods(trips, periods)
     assert (
         trips.toArrow().sort_by("started_at")["split"].to_pylist()
         == (["train"] * 48 + ["validation"] * 6 + ["test"] * 6) * 2

@@ -47,7 +47,7 @@ def promote_if_better(
         return incomparable("another program or a later release made it")
     except MobilityError as error:
         return promote(f"version {incumbent} no longer loads ({error})")
-    card, validation_from = Card.load(folder), tables.facts(task.prepared[0])["validation_from"]
+    card, validation_from = Card.load(folder), tables.facts(task.split_table)["validation_from"]
     if (champion.card.task, champion.card.question) != (card.task, card.question):
         return incomparable("it has other places or other inputs")
     if champion.card.train_rows != card.train_rows and champion.card.trained_until >= validation_from:

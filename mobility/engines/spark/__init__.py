@@ -1,1 +1,1 @@
-"""The Spark session, Java and the jars."""
+"""One DataFrame API on either of two engines: Spark's JVM with Sedona, or Sail, which needs no Java."""

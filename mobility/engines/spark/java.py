@@ -2,20 +2,14 @@
 
 import asyncio
 import hashlib
-import importlib.util
 import os
 import re
 import shutil
-import ssl
-import subprocess
 import sys
 import tempfile
-import warnings
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import getproxies
 
 from filelock import FileLock
 
@@ -40,8 +34,6 @@ S3_JARS = {
         "11029552e37408e41e689b20150f4b372e0b4f232de321ccafd0fcf443cdfb5a"
     ),
 }
-_CENTRAL_ONLY = """<ivysettings><settings defaultResolver="central"/>
-<resolvers><ibiblio name="central" m2compatible="true"/></resolvers></ivysettings>"""
 
 
 def java_home() -> Path:
@@ -96,37 +88,19 @@ def jars(wanted: Mapping[str, str] = JARS) -> list[Path]:
     return list(paths.values())
 
 
-def _network_options(scratch: Path) -> list[str]:
-    """Java ignores the machine's proxy and certificates, without which many offices reach nothing."""
-    from cryptography import x509
-    from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
-
-    options = []
-    if (proxy := urlsplit(getproxies().get("https", ""))).hostname:
-        options += [f"-Dhttps.proxyHost={proxy.hostname}", f"-Dhttps.proxyPort={proxy.port or 80}"]
-    if trusted := ssl.create_default_context().get_ca_certs(binary_form=True):
-        with warnings.catch_warnings(action="ignore"):  # some old roots have irregular serial numbers
-            roots = [pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(der), None) for der in trusted]
-        (scratch / "roots.p12").write_bytes(pkcs12.serialize_java_truststore(roots, NoEncryption()))
-        options.append("-Djavax.net.ssl.trustStore=roots.p12")
-    return options
-
-
 def _fetch(coordinates: str, path: Path, wanted: Mapping[str, str]) -> None:
-    pyspark = importlib.util.find_spec("pyspark")
-    assert pyspark and pyspark.origin
-    spark_home = Path(os.environ.get("SPARK_HOME") or Path(pyspark.origin).parent)
-    ivy = next((spark_home / "jars").glob("ivy-*.jar"))
+    from jgo.maven import MavenContext
+
+    group, name, version = coordinates.split(":")
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        Path(scratch, "ivy.xml").write_text(_CENTRAL_ONLY)
-        command = [str(java_home() / "bin" / "java"), *_network_options(Path(scratch))]
-        command += ["-jar", str(ivy), "-settings", "ivy.xml", "-cache", "ivy"]
-        command += ["-dependency", *coordinates.split(":"), "-confs", "master", "-notransitive"]
-        subprocess.run([*command, "-retrieve", "[artifact]-[revision].[ext]"], cwd=scratch, capture_output=True)
-        fetched = Path(scratch, path.name)
-        if not fetched.exists() or hashlib.sha256(fetched.read_bytes()).hexdigest() != wanted[coordinates]:
+        try:
+            maven = MavenContext(repo_cache=Path(scratch), timeout=60)
+            fetched = maven.project(group, name).at_version(version).artifact().resolve()
+            if hashlib.sha256(fetched.read_bytes()).hexdigest() != wanted[coordinates]:
+                raise OSError("its checksum differs")
+        except (OSError, RuntimeError) as error:
             raise MobilityError(
                 f"Could not download {coordinates} intact from Maven Central. To work offline, "
                 f"put the jars of {', '.join(wanted)} in {path.parent}."
-            )
+            ) from error
         fetched.replace(path)

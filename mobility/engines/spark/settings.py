@@ -1,9 +1,20 @@
 """Which Spark to use."""
 
+from typing import Literal
+
+from pydantic import Field
+
 from ...core.settings import Settings
 
 
 class SparkSettings(Settings):
+    # auto: jvm under spark-submit, with an active session, or where `master` or `conf` is set; else embedded.
+    engine: Literal["auto", "embedded", "jvm"] = "auto"
     master: str | None = None  # None: the submitter's, or all local cores
-    memory: str = "2g"
+    memory: str = Field(default="2g", pattern=r"^(?i:\d+[kmgt]b?)$")
     conf: dict[str, str | int | float | bool] = {}  # noqa: RUF012
+
+    @property
+    def memory_bytes(self) -> int:
+        size = self.memory.lower().removesuffix("b")
+        return int(size[:-1]) << 10 * (1 + "kmgt".index(size[-1]))

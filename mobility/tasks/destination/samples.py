@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.clock import HOUR_S, epoch_seconds, hour_of_week, local_seconds
+from ...core.schemas import SHARDS
 from ...core.splits import TRAIN
-from ...core.tables import SHARDS
 from ...learning.job import Worker
 from ...sources.values import to_numpy
 from .regions import Regions

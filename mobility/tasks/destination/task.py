@@ -2,10 +2,16 @@
 
 from collections.abc import Iterator
 
+from ...core.clock import INSTANT
+from ...core.schemas import FLOWS, REAL, TEXT, Table
 from ...core.task import Headline, Task
 from ...errors import MobilityError
+from ...prepare.stages import trip_stages
 from ...study.variants import StudyDesign, Variant
 
+EXPECTED_TRIPS = Table(
+    "expected_trips", {"hour": INSTANT, "origin_id": TEXT, "destination_id": TEXT, "trips": REAL}, "hour"
+)
 _TRAINING_SHARES, _WIDTHS, _SHARE_FOR_WIDTHS = (50, 60, 70, 80, 90), (10, 20, 30, 40, 50), 60
 _TRIP_COUNTS = "SELECT count(CASE WHEN split = 'train' THEN 1 END) AS training, count(*) AS total FROM trips"
 
@@ -32,7 +38,9 @@ DESTINATION = Task(
     package=str(__package__),
     title="Where trips end",
     inputs=("trips",),
-    prepared=("flows", "trips", "regions", "region_pois"),
+    stages=trip_stages,
+    split_table=FLOWS.name,
+    personal=(),
     headline=Headline(
         metric="pre@10",
         k=10,

@@ -36,10 +36,6 @@ OUR_FUNCTIONS = "nmf"
 
 def plan(job: Job) -> Regions:
     facts = job.tables.facts("flows")
-    for table, earlier in (("flows", "trips"), ("region_pois", "regions")):
-        stamp = job.tables.stamp(earlier)
-        if not stamp or job.tables.facts(table)["follows"] != stamp.fingerprint:
-            raise MobilityError(f"Preparing {job.tables.root} was cut short. Run `mobility prepare` again.")
     if facts["validation_from"] is None:
         raise _too_little(VALIDATION, facts["split"])
     return Regions.read(job.tables)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from ...core.schemas import VISIT_PREDICTIONS
 from ...core.splits import TRAIN
-from ...core.tables import VISIT_PREDICTIONS
 from ...learning.job import Worker
 from ...learning.metrics import Ranks, check_scores, true_scores
 from .forecaster import Scorer, in_batches
@@ -90,4 +90,4 @@ def prediction_rows(
         "top_probability": pa.array(outcomes.top_probability, mask=silent),
         **flags,
     }
-    return pa.table(columns, schema=VISIT_PREDICTIONS)
+    return pa.table(columns, schema=VISIT_PREDICTIONS.schema)

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from ...core import schemas
 from ...core.task import Headline, Task
+from ...prepare.stages import people_stages
 
+NEXT_PLACES = schemas.Table("next_places", person="user_id")
 _REMVL_ABLATIONS: dict[str, dict[str, Any]] = {
     "w/o transformer": {"encoder": "lstm"},
     "w/o gated MLP": {"gated_residual": False},
@@ -21,7 +24,12 @@ NEXT_LOCATION = Task(
     package=str(__package__),
     title="Where people go next",
     inputs=("fixes", "visits"),
-    prepared=("visits", "users", "places", "transitions", "place_pois"),
+    stages=people_stages,
+    split_table=schemas.VISITS.name,
+    personal=(
+        *(schemas.STAYS, schemas.FIX_DAYS, schemas.INPUT_VISITS, schemas.VISITS, schemas.USERS),
+        *(schemas.PLACES, schemas.TRANSITIONS, schemas.PLACE_POIS, schemas.VISIT_PREDICTIONS, NEXT_PLACES),
+    ),
     headline=Headline(
         metric="acc@1",
         k=1,

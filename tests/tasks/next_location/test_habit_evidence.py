@@ -8,7 +8,9 @@ import pyarrow as pa
 import pytest
 import torch
 
-from mobility.core.tables import SCHEMAS, Stamp, Tables
+from mobility.core.manifest import StageRecord
+from mobility.core.schemas import VISITS
+from mobility.core.tables import Tables
 from mobility.learning.checkpoint import weights_of
 from mobility.serving import arrays
 from mobility.tasks.next_location.models.habit.dataset import CachedDataset, Dataset, on_device, with_ongoing
@@ -43,8 +45,8 @@ def history(places, **settings):
     )
     visits = visits.assign(user_id="u", position=visits.index, split="train", is_target=visits.index > 0)
     visits = visits.assign(lon=8.5, lat=[47 + ord(place) / 100 for place in places], category="Cafe")
-    columns = {name: visits.get(name, [None] * len(visits)) for name in SCHEMAS["visits"].names}
-    return model, Histories.of_table(pa.table(columns, SCHEMAS["visits"]), "UTC", model.places)
+    columns = {name: visits.get(name, [None] * len(visits)) for name in VISITS.schema.names}
+    return model, Histories.of_table(pa.table(columns, VISITS.schema), "UTC", model.places)
 
 
 def evidence(places, **settings):
@@ -89,11 +91,13 @@ def test_only_the_latest_visits_are_read():
 
 
 def test_only_what_three_people_share_is_kept(tmp_path):
-    tables = Tables(tmp_path)
+    tables = Tables.at(tmp_path)
     places = {"place_id": [*"ABC"], "category": ["Home", "Bar", "Bar"], "train_users": [2, 3, 4]}
-    tables.write("places", pa.table({**places, "lon": [1.0] * 3, "lat": [1.0] * 3}), Stamp(""))
+    tables = tables.commit(
+        "places", StageRecord(digest=""), {"places": pa.table({**places, "lon": [1.0] * 3, "lat": [1.0] * 3})}
+    )
     moves = {"from_place_id": [*"BC"], "to_place_id": [*"CB"], "transitions": [90, 3], "users": [2, 3]}
-    tables.write("transitions", pa.table(moves), Stamp(""))
+    tables = tables.commit("transitions", StageRecord(digest=""), {"transitions": pa.table(moves)})
     kept = {name: values.tolist() for name, values in shared_knowledge(tables).items()}
     assert (kept["place_id"], kept["category"]) == (["B", "C"], ["Bar"])
     assert (kept["move_from"], kept["move_to"], kept["move_users"]) == ([1], [0], [3])

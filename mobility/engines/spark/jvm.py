@@ -28,6 +28,7 @@ def _local_conf(settings: SparkSettings, is_short: bool = False) -> dict[str, ob
         if is_short
         else "-XX:+UseParallelGC",
         "spark.driver.host": "127.0.0.1",
+        "spark.authenticate": True,  # a local master makes up its own secret
         "spark.ui.enabled": False,
         "spark.sql.shuffle.partitions": 2 * (os.cpu_count() or 1),
         "spark.databricks.delta.snapshotPartitions": 1,
@@ -44,12 +45,8 @@ def _s3_conf() -> dict[str, str]:
     return {f"spark.hadoop.fs.s3a.{key}": value for key, value in conf.items()}
 
 
-def hadoop_path(path: str) -> str:
-    return path.replace("s3://", "s3a://", 1)
-
-
 @contextmanager
-def spark_session(
+def jvm_session(
     settings: SparkSettings, log: Path, on_s3: bool = False, is_short: bool = False
 ) -> Iterator[SparkSession]:
     """An active session is reused and left running."""
@@ -81,6 +78,7 @@ def _build(conf: dict[str, object], settings: SparkSettings) -> SparkSession:
         "spark.sql.extensions": _DELTA_EXTENSION,
         "spark.sql.catalog.spark_catalog": _DELTA_CATALOG,
         "spark.ui.showConsoleProgress": False,
+        "spark.sql.execution.arrow.pyspark.enabled": True,
     }
     return SparkSession.builder.config(map={**needed, **conf, **settings.conf}).getOrCreate()  # type: ignore[dict-item]
 

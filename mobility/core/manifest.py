@@ -1,0 +1,65 @@
+"""One whole state of a workspace's tables. It is written last and at once, so a kill leaves the one before."""
+
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field
+
+from ..version import FORMAT_VERSION, check_format
+from . import storage
+from .settings import Settings
+from .workspace import write_text
+
+COMMITTED = "_manifest.json"
+DRAFT = "_manifest.draft.json"  # the stages that a run has finished so far, for the next one to carry on from
+
+
+class Snapshot(Settings):
+    """A Delta table's version, and enough to know its rows again once maintenance has moved them."""
+
+    id: str
+    version: int
+    files: str  # a digest of their names
+    rows: int
+    checksum: str | None  # of the rows in any order; None for a large table
+
+
+class StageRecord(Settings):
+    digest: str  # of all that the stage was made from
+    tables: dict[str, Snapshot] = Field(default_factory=dict)
+    facts: dict[str, Any] = Field(default_factory=dict)  # small plain values that it found
+    quality: list[tuple[str, str | None, int]] = Field(default_factory=list)  # input, reason (None: kept) and rows
+    files: dict[str, list[Any]] = Field(default_factory=dict)  # by input, those that it read
+    # By table of facts: each period's rows, in SQL. Readers see those rows alone, with the period as `split`.
+    periods: dict[str, dict[str, str]] = Field(default_factory=dict)
+
+
+class Manifest(Settings):
+    format: int = FORMAT_VERSION
+    state: str = ""  # changes when a prepared table does; empty until `prepare` has finished
+    settings: dict[str, Any] = Field(default_factory=dict)  # those that it was prepared with
+    stages: dict[str, StageRecord] = Field(default_factory=dict)
+
+    @classmethod
+    def load(cls, root: Path | str, name: str = COMMITTED) -> Self | None:
+        if not storage.exists(location := f"{root}/{name}"):
+            return None
+        stored = json.loads(storage.read_bytes(location))
+        check_format(stored["format"], str(root))
+        return cls(**stored)
+
+    def save(self, root: Path | str, name: str = COMMITTED) -> None:
+        write_text(f"{root}/{name}", self.model_dump_json())
+
+    def writer_of(self, table: str) -> StageRecord | None:
+        return next((record for record in self.stages.values() if table in record.tables), None)
+
+    def with_stage(self, title: str, record: StageRecord) -> Self:
+        """A table has one writer, so other stages that wrote one of these lose it."""
+        others = {
+            other: earlier.model_copy(update={"tables": kept})
+            for other, earlier in self.stages.items()
+            if (kept := {name: table for name, table in earlier.tables.items() if name not in record.tables})
+        }
+        return self.model_copy(update={"stages": {**others, title: record}})

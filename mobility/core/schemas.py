@@ -1,0 +1,118 @@
+"""What each table is. A task's own tables may be declared in its folder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from .clock import INSTANT
+
+SHARDS = 1024  # workers read the rows whose `shard` they own
+OTHER = "other"  # in `flows`, everywhere outside the regions
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    name: str
+    columns: Mapping[str, pa.DataType] | None = None  # None: the model that fills it decides
+    day: str | None = None  # the column that dates a row
+    person: str | None = None  # the column that says whose a row is
+    pools_people: bool = False  # its rows are totals that a person is part of, down to their private places
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema(self.columns)
+
+
+TEXT, REAL, COUNT, FLAG, WKB = pa.string(), pa.float64(), pa.int64(), pa.bool_(), pa.binary()
+_POSITION = {"lon": REAL, "lat": REAL}
+_SPAN = {"started_at": INSTANT, "last_seen_at": INSTANT, "finished_at": INSTANT}
+
+QUALITY = Table("quality", {"source": TEXT, "outcome": TEXT, "reason": TEXT, "rows": COUNT})
+AREAS = Table("areas", {"place_id": TEXT, "name": TEXT, "geometry": WKB})
+
+# Facts: each row follows from the input's rows near it in time, whatever the split and the regions.
+STAYS = Table("stays", {"user_id": TEXT, **_SPAN, **_POSITION, "fixes": COUNT}, "started_at", "user_id")
+FIX_DAYS = Table("fix_days", {"user_id": TEXT, "day": pa.date32(), "fixes": COUNT, "rejected": COUNT}, "day", "user_id")
+INPUT_VISITS = Table(
+    "input_visits",
+    {
+        **{"user_id": TEXT, **_SPAN, **_POSITION},
+        **{"place_id": TEXT, "category": TEXT, "split": TEXT, "is_target": FLAG, "row": COUNT},
+    },
+    "started_at",
+    "user_id",
+)
+TRIPS = Table(
+    "trips",
+    {
+        **{"started_at": INSTANT, "finished_at": INSTANT, "hour_of_week": pa.int32()},
+        **{
+            f"{end}_{name}": kind
+            for end in ("origin", "destination")
+            for name, kind in {"id": TEXT, "name": TEXT, **_POSITION}.items()
+        },
+        "shard": COUNT,
+    },
+    "started_at",
+)
+
+# What each run derives from them.
+VISITS = Table(
+    "visits",
+    {
+        **{"user_id": TEXT, "position": COUNT, "place_id": TEXT, **_SPAN, **_POSITION},
+        **{"category": TEXT, "activity": TEXT, "split": TEXT, "is_target": FLAG, "shard": COUNT},
+    },
+    "started_at",
+    "user_id",
+)
+USERS = Table(
+    "users",
+    {
+        **{"user_id": TEXT, "kept": FLAG, "reason": TEXT},
+        **dict.fromkeys(("fixes", "rejected_fixes", "active_days", "visits"), COUNT),
+        **dict.fromkeys(("train_targets", "validation_targets", "test_targets"), COUNT),
+        **{"home_place_id": TEXT, "work_place_id": TEXT},
+    },
+    person="user_id",
+)
+PLACES = Table(
+    "places",
+    {
+        **{"place_id": TEXT, "name": TEXT, **_POSITION, "category": TEXT},
+        **{"train_visits": COUNT, "train_users": COUNT, "geometry": WKB},
+    },
+    pools_people=True,
+)
+TRANSITIONS = Table(
+    "transitions", {"from_place_id": TEXT, "to_place_id": TEXT, "transitions": COUNT, "users": COUNT}, pools_people=True
+)
+PLACE_POIS = Table("place_pois", {"place_id": TEXT, "category": TEXT, "weight": REAL}, pools_people=True)
+REGIONS = Table(
+    "regions",
+    {
+        **{"region_id": TEXT, "name": TEXT, **_POSITION, "rank": COUNT},
+        **{"train_departures": COUNT, "train_arrivals": COUNT, "recent_arrivals": REAL, "geometry": WKB},
+    },
+)
+FLOWS = Table(
+    "flows",
+    {
+        **{"split": TEXT, "origin_id": TEXT, "hour_of_week": pa.int32(), "destination_id": TEXT},
+        **{"trips": COUNT, "shard": COUNT},
+    },
+)
+REGION_POIS = Table("region_pois", {"region_id": TEXT, "end": TEXT, "category": TEXT, "weight": REAL, "share": REAL})
+
+VISIT_PREDICTIONS = Table(
+    "predictions",
+    {
+        **{"user_id": TEXT, "position": COUNT, "started_at": INSTANT, "place_id": TEXT},
+        **{"model": TEXT, "rank": COUNT, "ties": COUNT, "probability": REAL},
+        **{"top_place_id": TEXT, "top_probability": REAL},
+        **dict.fromkeys(("new_place", "new_user", "same_place"), FLAG),
+    },
+    "started_at",
+    "user_id",
+)

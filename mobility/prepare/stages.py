@@ -1,0 +1,73 @@
+"""The stages that the tasks choose from."""
+
+from dataclasses import replace
+
+from ..core import schemas
+from ..core.schemas import Table
+from ..core.stage import Stage
+from .settings import Preparation
+
+_READING = "input.reading", "timezone"
+
+
+def _stage(title: str, version: int, *writes: Table, **declared: tuple) -> Stage:
+    return Stage(title, version, f"{__package__}.{writes[0].name}", writes, **declared)
+
+
+def _areas(settings: Preparation, key: str) -> list[Stage]:
+    """The stage that makes polygons, if `places` or `regions` need any."""
+    method = getattr(settings, key).method
+    if method == "polygons" or (method == "auto" and settings.input.zones):
+        return [_stage("Zones", 1, schemas.AREAS, files=("zones",), settings=("input.columns",))]
+    if method == "blocks" or (method == "auto" and key == "places" and settings.input.roads):
+        sizes = f"{key}.block_sizes"
+        return [_stage("Road blocks", 1, schemas.AREAS, files=("roads",), settings=("input.columns", sizes))]
+    return []
+
+
+def people_stages(settings: Preparation) -> list[Stage]:
+    areas = _areas(settings, "places")
+    polygons = (schemas.AREAS,) * len(areas)
+    if settings.input.fixes:
+        rules = (*_READING, "clean", "stays")
+        facts = _stage("Stays", 1, schemas.STAYS, schemas.FIX_DAYS, files=("fixes",), settings=rules)
+        facts = replace(facts, task_modules=(f"{__package__}.traces",))
+    else:
+        rules = (*_READING, "places.method")
+        facts = _stage("Reading visits", 1, schemas.INPUT_VISITS, reads=polygons, files=("visits",), settings=rules)
+    visits = _stage(
+        "Visits",
+        1,
+        *(schemas.VISITS, schemas.USERS, schemas.PLACES, schemas.TRANSITIONS),
+        reads=(*facts.writes, *polygons),
+        settings=("timezone", "places", "users", "split", *["seed"] * bool(settings.users.sample_users)),
+    )
+    pois = _stage(
+        "POIs", 1, schemas.PLACE_POIS, reads=(schemas.PLACES,), files=("pois",), settings=_poi_rules(settings)
+    )
+    return [*areas, facts, visits, pois]
+
+
+def trip_stages(settings: Preparation) -> list[Stage]:
+    areas = _areas(settings, "regions")
+    trips = _stage(
+        "Trips",
+        1,
+        schemas.TRIPS,
+        reads=(schemas.AREAS,) * len(areas),
+        files=("trips", "boundary"),
+        settings=(*_READING, "trips.row_rules", "regions.method", "regions.h3_resolution", "regions.cell_degrees"),
+    )
+    regions = _stage(
+        "Regions and flows",
+        1,
+        *(schemas.REGIONS, schemas.FLOWS),
+        reads=trips.writes,
+        settings=("split", "trips", "regions.count", "regions.refit"),
+    )
+    pois = _stage("POIs", 1, schemas.REGION_POIS, reads=regions.writes, files=("pois",), settings=_poi_rules(settings))
+    return [*areas, trips, regions, pois]
+
+
+def _poi_rules(settings: Preparation) -> tuple[str, ...]:
+    return (*_READING, "pois") if settings.input.pois else ()

@@ -1,0 +1,28 @@
+"""The trips expected between regions in given hours."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from ...core.schemas import Table
+from ...core.tables import Tables
+from ...engines.spark.engine import Engine, Report
+from ...errors import MobilityError
+from .task import EXPECTED_TRIPS
+
+
+def scored(
+    engine: Engine, tables: Tables, predictor: Any, load: Callable[[], Any], top: int, hours: Sequence[str]
+) -> tuple[Table, DataFrame]:
+    if not hours:
+        raise MobilityError("Give --hour, such as '2024-01-31 08:00', for a destination model.")
+    predictor.expected_trips(list(hours), min_trips=float("inf"))  # a misspelt hour is refused before Spark starts
+    engine.is_short = True
+
+    def expect(hour: str, report: Report) -> Iterator[pa.Table]:
+        yield pa.Table.from_pandas(load().expected_trips([hour]), EXPECTED_TRIPS.schema, preserve_index=False)
+
+    rows = engine.in_tasks(expect, hours, [1] * len(hours), EXPECTED_TRIPS.schema).rows
+    return EXPECTED_TRIPS, rows.dropDuplicates(["hour", "origin_id", "destination_id"])  # two times may lie in one hour
