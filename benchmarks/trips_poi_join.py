@@ -14,7 +14,8 @@ import mobility
 from mobility.core.geometry import PlaceScheme
 from mobility.core.splits import TRAIN
 from mobility.prepare.regions import as_mixtures, pois_of_regions, training_ends
-from mobility.sources.pois import list_pois, read_pois
+from mobility.sources.files import list_pois
+from mobility.sources.pois import read_pois
 
 
 def main(config: str, *ways: str) -> None:

@@ -3,9 +3,10 @@
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import shapely
@@ -16,13 +17,14 @@ from ..core.progress import say
 from ..core.workspace import write_text
 from ..errors import MobilityError
 from ..sources import shapes
-from ..sources.files import File, find_files
-from ..sources.layouts import FIXES, POIS, TRIPS, VISITS, holds_visits
-from ..sources.pois import is_geoparquet
+from ..sources.axes import centre_of
+from ..sources.files import MAPS, OSM, TABLES, TRACKS, File, find_files, list_pois, list_shapes, list_source
+from ..sources.layouts import FIXES, POIS, ROADS, TRIPS, VISITS, ZONES, Layout, holds_visits
+from ..sources.pois import is_map
 from ..sources.rows import REASON
 from ..sources.settings import InputSettings
-from ..sources.source import READERS, list_source, open_source, read_header
-from ..sources.values import to_numpy
+from ..sources.source import Piece, Source, open_source, read_header
+from ..sources.times import Clock
 
 _LAYOUTS = {layout.name: layout for layout in (TRIPS, VISITS, FIXES, POIS)}
 _NOTES = {
@@ -53,55 +55,98 @@ def write_config(data: Sequence[str], out: Path | None, timezone: str | None) ->
 
     layout = _LAYOUTS[main[0]]
     files = list_source(inputs[main[0]], layout)
-    source = open_source(files, layout, reading, timezone or "UTC")
-    sample = next(rows for piece in source.pieces for rows in piece.read(layout))
-    timezone = timezone or _zone_of(sample, inputs)
+    timezone = timezone or _zone_of(open_source(files, layout, reading, "UTC"), inputs)
+    source = open_source(files, layout, reading, timezone)
     stem = re.sub(r"\W+", "-", Path(re.sub(r"/[^/]*\*.*", "", inputs[main[0]])).name.partition(".")[0]).strip("-")
     out = out or Path(f"{stem or 'mobility'}.yaml")
     if out.exists():
         raise MobilityError(f"{out} exists already. Choose another name with --out.")
     text = _text(re.sub(r"\W+", "-", out.stem).strip("-"), timezone, inputs, reading, out.absolute().parent)
-    open_source(files, layout, reading, timezone)  # swapped axes show only against the zone
 
-    part = source.pieces[0].part
     say(f"{main[0]}: {len(files):,} file(s), about {source.estimated_rows:,} rows")
-    say("  columns: " + ", ".join(f"{ours} from {part.header[at]!r}" for ours, at in part.columns.items()))
-    if source.pieces[0].user_id is not None:
-        say(f"  user_id comes from the path; the first is {source.pieces[0].user_id!r}")
-    say(f"  {sample[REASON].null_count:,} of the first {len(sample):,} rows are readable")
-    for kind in inputs.keys() - main:
+    _show_table(source, timezone)
+    for kind in (kind for kind in inputs if kind not in main):
         say(f"{kind}: {inputs[kind]}")
-    say(f"Time zone: {timezone}. Times without an offset are taken as {reading.clock}.")
+        file = (list_pois if kind == "pois" else list_shapes)(inputs[kind])[0]
+        if is_map(file):
+            _show_map(kind, file, reading)
+        else:
+            _show_table(open_source([file], POIS, reading, timezone), timezone)
+    say(f"Time zone: {timezone}")
     write_text(out, text)
     say(f"Wrote {out}. Next: mobility run {out}")
     return out
 
 
+def _show_table(source: Source, timezone: str) -> None:
+    """What was chosen for each way of naming the columns, and what the first row then comes to."""
+    by_names: dict[tuple[tuple[tuple[str, str], ...], Clock], Piece] = {}
+    for piece in source.pieces:
+        names = tuple((ours, piece.part.header[at]) for ours, at in piece.part.columns.items())
+        by_names.setdefault((names, piece.clock), piece)
+    for (names, clock), piece in by_names.items():
+        if len(by_names) > 1:
+            say(f"  in {piece.part.file.relative} and its like")
+        say("  columns: " + ", ".join(f"{ours} from {theirs!r}" for ours, theirs in names))
+        if piece.user_id is not None:
+            say(f"  user_id comes from the path; the first is {piece.user_id!r}")
+        if not (rows := piece.first_rows(source.layout)):
+            continue
+        usable = rows.filter(rows[REASON].is_null())
+        for time in (ours for ours, _ in names if source.layout.columns[ours].kind == "time"):
+            first = next((moment for moment in usable[time].to_pylist() if moment), None)
+            say(
+                f"  {time} is in {clock.of(time).timezone} unless it is an epoch or has an offset"
+                + (f", with dates {clock.date_order}" if clock.date_order else "")
+                + (f"; the first is {first.astimezone(ZoneInfo(timezone))}" if first else "")
+            )
+        reasons = Counter(rows[REASON].drop_null().to_pylist())
+        rejected = "".join(f"; {count:,} {reason}" for reason, count in reasons.items())
+        say(f"  {len(usable):,} of the first {len(rows):,} rows are readable{rejected}")
+
+
+def _show_map(kind: str, file: File, reading: InputSettings) -> None:
+    features = shapes.read_features(
+        file, {"roads": "lines", "pois": "points"}.get(kind, "multipolygons"), kind != "zones"
+    )
+    names = features.attributes.column_names
+    layout = {"roads": ROADS, "pois": POIS, "zones": ZONES}.get(kind, Layout(kind, {}, []))
+    chosen = {ours: names[at] for ours, at in layout.match(names, reading.columns).items()}
+    if kind == "zones":
+        chosen["zone_id"] = shapes.zone_id_column(features, reading) or "the row number"
+    if chosen:
+        say("  columns: " + ", ".join(f"{ours} from {theirs!r}" for ours, theirs in chosen.items()))
+    elif kind == "roads":
+        say("  no column gives a road's class, so every line counts")
+
+
 def _kind(location: str, reading: InputSettings) -> str:
-    try:
-        file = list_source(location, FIXES)[0]
-    except MobilityError:
-        return _kind_of_map(find_files(location, [*shapes.FORMATS, *READERS])[0])
-    if file.format in (".plt", ".gpx"):
+    files = find_files(location, [*TABLES, *TRACKS, *(suffix for suffix in MAPS if suffix != ".zip")])
+    file = min(files, key=lambda file: (file.format in MAPS and file.format != ".parquet", file.format == ".txt"))
+    if file.format in TRACKS:
         return "fixes"
-    faults = []
-    for kind, layout in _LAYOUTS.items():
+    faults = {}
+    for kind, layout in _LAYOUTS.items() if file.format in TABLES else ():
         try:
             header = read_header(file, layout, reading)
         except MobilityError as fault:
-            faults.append(fault)
+            faults[kind] = fault
             continue
+        # Rows of people are not POIs, though they have a position and a category.
+        of_people = {"user_id", "started_at"} & set(VISITS.match(header, reading.columns))
+        if kind == "pois" and of_people:
+            raise MobilityError(f"This is not POIs, since it has users or times. As visits: {faults['visits']}")
         if kind != "visits" or holds_visits(header, reading.columns):
             return kind
-    if is_geoparquet(file):
-        return _kind_of_map(file)
-    raise MobilityError(f"This is not fixes, visits, trips or POIs. As fixes: {faults[-2]}")
+    if is_map(file):
+        return _kind_of_map(list_shapes(location)[0])
+    raise MobilityError(f"This is not fixes, visits, trips or POIs. As fixes: {faults['fixes']}")
 
 
 def _kind_of_map(file: File) -> str:
-    if file.format in shapes.OSM_FORMATS:
+    if file.format in OSM:
         return "roads"
-    found = shapes.read_features(file, "lines").shapes
+    found = shapes.read_features(file, "", first_look=True).shapes
     dimension = int(np.median(shapely.get_dimensions(found))) if len(found) else -1
     if dimension < 0:
         raise MobilityError(f"{file.uri} has no shapes.")
@@ -112,24 +157,31 @@ def _one_location(kind: str, locations: list[str]) -> str:
     """A shell expands *.csv into many names, and a config takes the pattern."""
     if len(locations) == 1:
         return locations[0]
-    names = [str(Path(location).absolute()) for location in locations]
-    start, end = os.path.commonprefix(names), os.path.commonprefix([name[::-1] for name in names])[::-1]
-    pattern = f"{start}*{end.rpartition('/')[2]}"
-    if {file.path for file in find_files(pattern, [*READERS, *shapes.FORMATS, ".plt", ".gpx"])} != set(names):
+    paths = [Path(location).absolute().parts for location in locations]
+    parts = []
+    for names in zip(*paths, strict=False):
+        start, end = os.path.commonprefix(names), os.path.commonprefix([name[::-1] for name in names])[::-1]
+        shared = min(map(len, names)) - len(start)
+        parts.append(start if len(set(names)) == 1 else f"{start}*{end[max(len(end) - shared, 0) :]}")
+    pattern, formats = str(Path(*parts)), [*TABLES, *TRACKS, *MAPS]
+    given = {file.uri for location in locations for file in find_files(location, formats)}
+    if {file.uri for file in find_files(pattern, formats)} != given:
         raise MobilityError(f"Several of these are {kind}. Put them in a folder of their own, and name that.")
     return pattern
 
 
-def _zone_of(sample: Any, inputs: dict[str, str]) -> str:
+def _zone_of(source: Source, inputs: dict[str, str]) -> str:
+    """The zone that most of the rows lie in."""
     from tzfpy import get_tz
 
-    kept = sample.filter(sample[REASON].is_null())
-    name = next(name for name in kept.column_names if name.endswith("lon"))
-    points = np.column_stack([to_numpy(kept[name]), to_numpy(kept[name.replace("lon", "lat")])])
-    points = points[~np.isnan(points).any(axis=1)]
-    if not len(points) and "zones" in inputs:
-        points = shapely.get_coordinates(shapes.read_features(shapes.list_shapes(inputs["zones"])[0], "").shapes)
-    zone = len(points) and get_tz(*np.median(points, axis=0).tolist())
+    zones = Counter[str]()
+    for piece in source.pieces[:: len(source.pieces) // 100 + 1]:
+        if (rows := piece.first_rows(source.layout)) and (centre := centre_of(rows)) is not None:
+            zones[get_tz(*centre.tolist())] += piece.part.estimated_rows
+    if not zones and "zones" in inputs:
+        polygons = shapes.read_features(list_shapes(inputs["zones"])[0], "multipolygons").shapes
+        zones[get_tz(*np.median(shapely.get_coordinates(polygons), axis=0).tolist())] = 1
+    zone = max(zones, key=zones.__getitem__, default=None)
     if not zone or zone.startswith(("Etc/", "Antarctica/")):
         raise MobilityError("The files do not show the study area's time zone. Give it, as --timezone Asia/Shanghai.")
     return zone

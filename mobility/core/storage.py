@@ -1,10 +1,10 @@
 """Local paths and object-store URIs alike. s3a:// is another spelling of s3://."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from pyarrow import fs
 
@@ -36,7 +36,10 @@ def file_system(given: str | Path) -> tuple[fs.FileSystem, str]:
         # Stated outright: Arrow does not always read the variable, and would then call Amazon.
         system = fs.S3FileSystem(endpoint_override=endpoint, region=os.environ["AWS_REGION"])
         return system, location.removeprefix("s3://").rstrip("/")
-    return fs.FileSystem.from_uri(location)
+    # Only the start is a URI: a key may hold #, ? or %.
+    scheme, _, rest = location.partition("://")
+    host, _, key = rest.partition("/")
+    return fs.FileSystem.from_uri(f"{scheme}://{host}/{quote(key)}")
 
 
 @contextmanager
@@ -66,15 +69,9 @@ def read_bytes(location: str | Path) -> bytes:
 def copy(source: str | Path, destination: str | Path) -> None:
     """A file, or all that is in a folder."""
     with reaching(source) as (origin, from_path), reaching(destination) as (target, to_path):
-        is_file = origin.get_file_info(from_path).is_file
-        for name in [""] if is_file else [f.path[len(from_path) :] for f in listing(source, True) if f.is_file]:
-            if not is_remote(destination):
-                Path(to_path + name).parent.mkdir(parents=True, exist_ok=True)
-            with (
-                origin.open_input_stream(from_path + name, None) as rows,
-                target.open_output_stream(to_path + name, None) as file,
-            ):
-                shutil.copyfileobj(rows, file)
+        if not is_remote(destination):
+            Path(to_path).parent.mkdir(parents=True, exist_ok=True)
+        fs.copy_files(from_path, to_path, source_filesystem=origin, destination_filesystem=target)
 
 
 def remove(location: str | Path) -> None:

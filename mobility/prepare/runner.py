@@ -26,12 +26,10 @@ from ..core.telemetry import without_credentials
 from ..core.workspace import Workspace, fingerprint
 from ..engines.spark.engine import Engine, open_engine
 from ..errors import MobilityError
-from ..sources.files import File, signature
+from ..sources.files import File, list_pois, list_shapes, list_source, signature
 from ..sources.forgotten import Forgotten
 from ..sources.layouts import FIXES, TRIPS, VISITS
-from ..sources.pois import list_pois
-from ..sources.shapes import list_shapes
-from ..sources.source import Source, list_source, open_source
+from ..sources.source import Source, open_source
 from .quality import Counts, account_of, check_enough_kept
 from .settings import Preparation
 

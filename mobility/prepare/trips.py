@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import pyarrow as pa
-import shapely
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -12,7 +11,7 @@ from ..core.schemas import TRIPS
 from ..engines.spark.engine import Engine, Report
 from ..errors import MobilityError
 from ..sources.layouts import comparable
-from ..sources.shapes import read_zones
+from ..sources.shapes import read_boundary
 from ..sources.source import Source
 from .areas import scheme_facts, scheme_of
 from .boundary import Boundary
@@ -31,8 +30,7 @@ def build(run: StageRunner) -> Findings:
     scheme, outline = scheme_of(run.tables, settings.regions.rule(_SCHEMES.get(method, method))), None
     if run.files["boundary"]:
         # Its polygons need no ids, so the zones' column names do not apply.
-        polygons = read_zones(run.files["boundary"], settings.input.model_copy(update={"columns": {}}))
-        outline = shapely.union_all(shapely.from_wkb(polygons["geometry"])).wkb
+        boundary = read_boundary(run.files["boundary"])
     zones = scheme.areas if method == "polygons" else None
     rules = TripFilter(settings.trips, settings.timezone, method == "stations", outline and Boundary(outline), zones)
 

@@ -11,8 +11,9 @@ from markupsafe import Markup
 
 from ..core.tables import Tables
 from ..core.task import Task
+from ..sources.files import list_shapes
 from ..sources.settings import InputSettings
-from ..sources.shapes import list_shapes, read_features, read_roads
+from ..sources.shapes import read_features, read_roads
 from .settings import ReportSettings
 
 

@@ -7,29 +7,33 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from ..errors import MobilityError
-from .files import COMPRESSIONS, File
+from .files import File
 from .layouts import Layout
-from .part import MALFORMED, Part, match_header
+from .part import NoHeader, Part, match_header
+from .rows import MALFORMED
 from .settings import InputSettings
 
 _DELIMITERS = ",;\t|"
 _HEAD_BYTES = 1 << 16
 _HEAD_LINES = 60
 _BLOCK_BYTES = 16 << 20
+_DEGREES_OR_TIME = rb"\d[.,]\d{3}|\d:\d\d"
 
 
-def _open(file: File, encoding: str) -> pa.NativeFile:
-    return pa.transcoding_input_stream(file.system.open_input_stream(file.path), encoding, "utf-8")
+def _open(file: File, encoding: str, text: bytes | None) -> pa.NativeFile:
+    return pa.transcoding_input_stream(file.stream(), encoding, "utf-8") if text is None else pa.BufferReader(text)
 
 
 def _fields(line: bytes | str, delimiter: str) -> list[str]:
     text = line if isinstance(line, str) else line.decode("utf-8-sig", "backslashreplace")
-    return next(csv.reader([text.strip("\r\n")], delimiter=delimiter, skipinitialspace=True), [])
+    text = text.strip(None if delimiter == " " else "\r\n")
+    return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
 
 
 @dataclass
@@ -38,14 +42,16 @@ class DelimitedPart(Part):
     delimiter: str
     header_bytes: int
     width: int  # of most rows, which may end in more separators than the header
+    text: bytes | None  # a sheet of a workbook, in place of the file's own bytes
 
-    def read(self) -> Iterator[pa.Table]:
-        with _open(self.file, self.encoding) as stream:
+    def read(self, first_look: bool = False) -> Iterator[pa.Table]:
+        size = _HEAD_BYTES if first_look else _BLOCK_BYTES
+        with _open(self.file, self.encoding, self.text) as stream:
             stream.read(self.header_bytes)
             rest = b""
-            while block := stream.read(_BLOCK_BYTES):
-                text = rest + block
-                end = _last_row_end(text) if len(block) == _BLOCK_BYTES else len(text)
+            while block := stream.read_buffer(size):
+                text = b"".join([rest, block])
+                end = _last_row_end(text) if len(block) == size else len(text)
                 yield from split_rows(text[:end], self.columns, self.delimiter, len(self.header), self.width)
                 rest = text[end:]
             yield from split_rows(rest, self.columns, self.delimiter, len(self.header), self.width)
@@ -66,15 +72,17 @@ def split_rows(text: bytes, columns: dict[str, int], delimiter: str, named: int,
     """Rows of `named` fields, or more if the extra ones are empty. Others are marked as malformed."""
     if not text or text.isspace():
         return
-    odd: list[str] = []
+    odd: dict[int, str] = {}
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
-        odd.append(row.text)
+        odd[row.number - 1] = row.text
         return "skip"
 
     if not text.isascii():
         # Escapes keep two ids apart even where their bytes are not UTF-8.
         text = text.decode("utf-8", "backslashreplace").encode()
+    if delimiter == " " and re.search(rb"(?m)  |^ | \r?$", text):  # columns aligned by eye
+        text = re.sub(rb"(?m)^ +| +(?= |\r?$)", b"", text)
     names = [str(position) for position in range(width)]
     wanted = sorted({str(position) for position in columns.values()} | set(names[named:]))
     table = arrow_csv.read_csv(
@@ -96,9 +104,14 @@ def split_rows(text: bytes, columns: dict[str, int], delimiter: str, named: int,
     rows = {ours: table[str(position)] for ours, position in columns.items()}
     if overflow := [table[name].is_valid() for name in names[named:] if table[name].null_count < len(table)]:
         rows[MALFORMED] = reduce(pc.or_, overflow)
-    yield pa.table(rows)
-    if lines := [_fields(line, delimiter) for line in odd if line.strip()]:
-        yield _odd_rows(lines, columns, named)
+    if not odd:
+        yield pa.table(rows)
+        return
+    # The rows of another width go back where they stood.
+    lines = {number: _fields(line, delimiter) for number, line in odd.items() if line.strip()}
+    numbers = np.concatenate([np.delete(np.arange(len(table) + len(odd)), list(odd)), list(lines)])
+    both = [pa.table(rows), _odd_rows(list(lines.values()), columns, named)]
+    yield pa.concat_tables(both, promote_options="default").take(np.argsort(numbers))
 
 
 def _careful_rows(text: bytes, delimiter: str, named: int) -> Iterator[list[str]]:
@@ -122,11 +135,11 @@ def _odd_rows(lines: Sequence[list[str]], columns: dict[str, int], named: int) -
         ours: pa.array([fields[at] if ok else None for fields, ok in zip(lines, whole, strict=True)], pa.string())
         for ours, at in columns.items()
     }
-    return pa.table({**rows, MALFORMED: [not ok for ok in whole]})
+    return pa.table({**rows, MALFORMED: pa.array([not ok for ok in whole], pa.bool_())})
 
 
-def parts(file: File, layout: Layout, settings: InputSettings) -> list[Part]:
-    with _open(file, settings.encoding) as stream:
+def parts(file: File, layout: Layout, settings: InputSettings, text: bytes | None = None) -> list[Part]:
+    with _open(file, settings.encoding, text) as stream:
         head = stream.read(_HEAD_BYTES)
     lines = head.splitlines(keepends=True)[:_HEAD_LINES]
     if not head.strip():
@@ -135,24 +148,54 @@ def parts(file: File, layout: Layout, settings: InputSettings) -> list[Part]:
         raise MobilityError(
             f"{file.uri} is not {settings.encoding} text. Save it as UTF-8, or set input.encoding, such as utf-16."
         )
-    best = (-1, 0), 0, ",", [""]
-    for number, line in enumerate(lines):
-        for delimiter in _DELIMITERS:
-            header = [name.strip() for name in _fields(line, delimiter)]
-            fit = len(layout.match(header, settings.columns)), len(header)
-            if fit[0] > best[0][0] or (fit[0] == 0 == best[0][0] and fit > best[0]):
-                best = fit, number, delimiter, header
-        if not layout.unmet(layout.match(best[3], settings.columns)):
-            break
-    _, number, delimiter, header = best
+    above, delimiter, header = _find_header(file, lines, layout, settings)
     columns = match_header(file, header, layout, settings.columns)
     while not header[-1]:
         header.pop()
-    widths = Counter(len(_fields(line, delimiter)) for line in lines[number + 1 :] if line.strip())
-    width = max([len(header), *(width for width, _ in widths.most_common(1))])
-    packing = 5 if any(file.path.endswith(suffix) for suffix in COMPRESSIONS) else 1
-    rows = packing * file.size * len(lines) // sum(map(len, lines))
-    skipped = sum(map(len, lines[: number + 1]))
-    part = DelimitedPart(file, columns, header, rows, settings.encoding, delimiter, skipped, width)
+    width = max(len(header), _usual_width(lines[above:], delimiter))
+    rows = len(text or b"") or file.size * (5 if file.codec else 1)
+    rows = rows * len(lines) // sum(map(len, lines))
+    skipped = sum(map(len, lines[:above]))
+    part = DelimitedPart(file, columns, header, rows, settings.encoding, delimiter, skipped, width, text)
     part.may_have_numeric_dates = bool(re.search(rb"(?<![\d./-])\d\d?[-/.]\d\d?[-/.]\d\d", head))
     return [part]
+
+
+def _usual_width(lines: list[bytes], delimiter: str) -> int:
+    widths = Counter(len(_fields(line, delimiter)) for line in lines if line.strip())
+    return max(widths, key=widths.__getitem__, default=0)
+
+
+def _find_header(file: File, lines: list[bytes], layout: Layout, settings: InputSettings) -> tuple[int, str, list[str]]:
+    """The number of lines above the rows, the delimiter, and the columns' names."""
+    best = (-1, 0), 0, ",", [""]
+    for delimiters in (_DELIMITERS, " "):  # spaces last, since a title has them too
+        for above, line in enumerate(lines, 1):
+            for delimiter in delimiters:
+                header = [name.strip() for name in _fields(line, delimiter)]
+                found = layout.match(header, settings.columns)
+                if not layout.unmet(found):
+                    return above, delimiter, header
+                fit = len(found), 0 if found else len(header)
+                if fit > best[0] and delimiter != " ":
+                    best = fit, above, delimiter, header
+    (known, _), above, delimiter, header = best
+    if known > 1 or layout.name == "pois":
+        return above, delimiter, header
+    rows, is_data = [line for line in lines if line.strip()], re.search(_DEGREES_OR_TIME, lines[above - 1])
+    begins = f"begins {rows[0].decode(errors='replace').strip()[:100]!r}"
+    if not settings.header:
+        if is_data:
+            raise MobilityError(
+                f"{file.uri} has no header: it {begins}. Name its columns in order with input.header, such as "
+                "[user_id, time, lon, lat]."
+            )
+        return above, delimiter, header
+    for delimiter in f"{_DELIMITERS[::-1]} ":  # commas late, since they may be decimal marks
+        widths = [len(_fields(row.rstrip().rstrip(delimiter.encode()), delimiter)) for row in rows]
+        if len(settings.header) == _usual_width(rows, delimiter) or widths.count(len(settings.header)) * 2 > len(rows):
+            return 0, delimiter, list(settings.header)
+    raise (MobilityError if is_data else NoHeader)(
+        f"input.header names {len(settings.header)} columns, but {file.uri} {begins}. Name every field; where spaces "
+        "separate them, a date and a time are two."
+    )

@@ -37,10 +37,11 @@ class Forgotten:
         if not self.digests:
             return rows
         digests = set(self.digests)
-        gone = [user for user in rows["user_id"].unique().drop_null().to_pylist() if self._digest(user) in digests]
-        theirs = pc.is_in(rows["user_id"], pa.array(gone, pa.string()))
+        users = rows["user_id"].cast(pa.string())
+        gone = [user for user in users.unique().drop_null().to_pylist() if self._digest(user) in digests]
+        theirs = pc.is_in(users, pa.array(gone, pa.string()))
         changed = {
-            "user_id": keep_where(pc.invert(theirs), rows["user_id"]),
+            "user_id": keep_where(pc.invert(theirs), users).cast(rows["user_id"].type),
             REASON: pc.if_else(theirs, FORGOTTEN, rows[REASON]),
         }
         return pa.table({name: changed.get(name, rows[name]) for name in rows.column_names})

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import MobilityError
-from .layouts import MOMENTS, Layout
+from .layouts import MOMENTS, Layout, named_utc
 from .rows import REASON, typed_rows
 from .times import Clock, ambiguous_dates, date_orders
 
@@ -20,19 +20,20 @@ def _as_arrow(values: pd.Series) -> pa.Array:
 
 def typed_frame(frame: pd.DataFrame, layout: Layout, timezone: str) -> pa.Table:
     """One typed row for each of the frame's. A caller can mend its input, so a bad row is an error."""
-    found = layout.match([str(name) for name in frame.columns], {})
+    header = [str(name) for name in frame.columns]
+    found = layout.match(header, {})
     unmet = layout.unmet(found) + ["user_id"] * ("user_id" in layout.columns and "user_id" not in found)
     if unmet:
         raise MobilityError(f"The input has no column for {'; '.join(unmet)}. It has {list(frame.columns)}.")
     raw = {ours: _as_arrow(frame.iloc[:, position]) for ours, position in found.items()}
     order = None
     for name, values in raw.items():
-        if layout.columns[name].kind == "time" and (orders := date_orders(values[:1000])):
+        if layout.columns[name].kind in ("time", "date") and (orders := date_orders(values[:1000])):
             orders = date_orders(values) or orders
             if len(orders) > 1:
                 raise ambiguous_dates("The input", values, "Write them as 2024-01-31.")
             order = orders.pop()
-    return all_usable(typed_rows(raw, layout, Clock(timezone, order)), "the input")
+    return all_usable(typed_rows(raw, layout, Clock(timezone, order, named_utc(header, found))), "the input")
 
 
 def with_as_of(visits: pa.Table, as_of: object, timezone: str) -> pa.Table:

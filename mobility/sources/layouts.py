@@ -4,15 +4,18 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 
 @dataclass(frozen=True)
 class Column:
-    kind: Literal["text", "number", "time", "flag"]
+    kind: Literal["text", "number", "time", "date", "flag"]
     aliases: str = ""  # best first; case, spaces and punctuation do not count
+    last_resorts: str = ""  # names that may hold only a part of a time
 
 
+@lru_cache(4096)
 def comparable(name: str) -> str:
     """A column's name without case, spaces, punctuation or a unit that we assume anyway."""
     return re.sub(r"[(\[](m|deg|degrees|°|wgs ?84)[)\]]|[\W_]", "", unicodedata.normalize("NFC", name).lower())
@@ -29,13 +32,31 @@ class Layout:
         """Our name to its position in `header`, for the columns that are there."""
         plain = [comparable(name) for name in header]
         claimed = {comparable(theirs) for ours, theirs in mapped.items() if ours in self.columns}
+        usual = {name: at for at, name in reversed(list(enumerate(plain))) if name not in claimed}
+        # "Time (UTC)" and "local_time" are times too. UTC has no repeated hour, so it is the better of the two.
+        clocked = {
+            name.replace(clock, ""): at
+            for clock in ("local", "gmt", "utc")
+            for name, at in usual.items()
+            if clock in name
+        }
         found = {}
         for ours, column in self.columns.items():
-            usual = [name for name in (comparable(ours), *column.aliases.split()) if name not in claimed]
-            names = [comparable(mapped[ours]), *usual] if ours in mapped else usual
-            if (name := next((name for name in names if name in plain), None)) is not None:
-                found[ours] = plain.index(name)
-        return found
+            names = [comparable(ours), *column.aliases.split()]
+            tries = [(names, usual)]
+            if column.kind in ("time", "date"):
+                tries += [
+                    (names, clocked),
+                    (column.last_resorts.split(), usual),
+                    (column.last_resorts.split(), clocked),
+                ]
+            if ours in mapped and comparable(mapped[ours]) in plain:
+                found[ours] = plain.index(comparable(mapped[ours]))
+            elif positions := [known[name] for names, known in tries for name in names if name in known]:
+                found[ours] = positions[0]
+        # A date column is read only to complete another column's time of day.
+        times = {at for ours, at in found.items() if self.columns[ours].kind == "time"}
+        return {ours: at for ours, at in found.items() if self.columns[ours].kind != "date" or at not in times}
 
     def unmet(self, found: Mapping[str, int]) -> list[str]:
         """The needs that `found` leaves open, in words."""
@@ -46,18 +67,29 @@ class Layout:
         ]
 
 
-_USER = Column("text", "user uid deviceid device personid person participantid participant subjectid agentid")
-_LON = Column("number", "longitude lng long x")
-_LAT = Column("number", "latitude y")
-_STARTS = "starttime start startdatetime startdate"
-_ENDS = "endedat endtime stoptime end enddatetime enddate"
+def named_utc(header: Sequence[str], found: Mapping[str, int]) -> frozenset[str]:
+    """Those of our columns whose names in the header say that they are in UTC."""
+    utc = r"((?<![a-z])(utc|gmt)|(utc|gmt)(?![a-z])|UTC|GMT|Utc|Gmt)(?! ?[+-] ?0?[1-9])"
+    return frozenset(ours for ours, at in found.items() if re.search(utc, header[at]))
+
+
+_USER = Column(
+    "text", "user uid deviceid device personid person participantid participant subjectid agentid caid maid adid"
+)
+_POINT = "geometry geom thegeom wkt wkb point"  # one column that holds both coordinates
+_LON = Column("number", f"longitude lng long x {_POINT}")
+_LAT = Column("number", f"latitude y {_POINT}")
+_STARTS = "starttime start startdatetime"
+_ENDS = "endedat endtime stoptime end enddatetime"
+_START_DATES, _END_DATES = "startdate pickupdate checkindate arrivaldate", "enddate stopdate dropoffdate departuredate"
+_DATES = {"date": Column("date", f"{_START_DATES} day"), "end_date": Column("date", _END_DATES)}
 
 FIXES = Layout(
     "fixes",
     {
         "user_id": _USER,
-        "time": Column("time", "trackedat timestamp datetime recordedat ts t date"),
-        "date": Column("text", "day"),  # read only when `time` holds no date
+        "time": Column("time", "trackedat timestamp datetime recordedat ts t", "timeofday hour date"),
+        "date": Column("date", "day"),
         "lon": _LON,
         "lat": _LAT,
         "accuracy_m": Column("number", "accuracy horizontalaccuracy hacc"),
@@ -68,10 +100,12 @@ VISITS = Layout(
     "visits",
     {
         "user_id": _USER,
-        "started_at": Column("time", f"{_STARTS} checkintime arrivaltime arrival timestamp datetime time"),
-        "date": Column("text", "day"),
+        "started_at": Column(
+            "time", f"{_STARTS} checkintime arrivaltime arrival timestamp datetime time", "starthour startdate"
+        ),
         "last_seen_at": Column("time"),
-        "finished_at": Column("time", f"{_ENDS} leavingdatetime departuretime departure"),
+        "finished_at": Column("time", f"{_ENDS} leavingdatetime departuretime departure", "endhour enddate"),
+        **_DATES,
         "lon": _LON,
         "lat": _LAT,
         "place_id": Column("text", "locationid venueid poiid place venue"),
@@ -96,9 +130,11 @@ def _trip_end(end: str, prefixes: str, zone_ids: str) -> dict[str, Column]:
     def spelled(*suffixes: str) -> str:
         return " ".join(prefix + suffix for suffix in suffixes for prefix in prefixes.split())
 
+    lon = spelled("longitude", "lon", "lng", "stationlongitude", "centroidlongitude", *_POINT.split())
+    lat = spelled("latitude", "lat", "stationlatitude", "centroidlatitude", *_POINT.split())
     return {
-        f"{end}_lon": Column("number", spelled("longitude", "lon", "lng", "stationlongitude", "centroidlongitude")),
-        f"{end}_lat": Column("number", spelled("latitude", "lat", "stationlatitude", "centroidlatitude")),
+        f"{end}_lon": Column("number", lon),
+        f"{end}_lat": Column("number", lat),
         f"{end}_zone": Column("text", f"{zone_ids} {spelled('zone', 'zoneid', 'locationid', 'stationid')}"),
         f"{end}_name": Column("text", spelled("stationname", "station")),
     }
@@ -112,10 +148,15 @@ _COORDINATES = ["origin_lon", "origin_lat", "destination_lon", "destination_lat"
 TRIPS = Layout(
     "trips",
     {
-        "started_at": Column("time", f"{_tlc_times('pickup')} tripstarttimestamp {_STARTS}"),
-        "finished_at": Column("time", f"{_tlc_times('dropoff')} tripendtimestamp {_ENDS}"),
+        "started_at": Column("time", f"{_tlc_times('pickup')} tripstarttimestamp {_STARTS}", "starthour startdate"),
+        "finished_at": Column("time", f"{_tlc_times('dropoff')} tripendtimestamp {_ENDS}", "endhour enddate"),
+        **_DATES,
         **_trip_end("origin", "origin pickup start from", "pulocationid"),
         **_trip_end("destination", "destination dest dropoff end to", "dolocationid"),
+        "trip_id": Column("text", "rideid rentalid journeyid tripuuid"),
+        "duration_s": Column(
+            "number", "tripseconds tripduration durationsec durationseconds tripdurationseconds triptimeinsecs"
+        ),
     },
     [
         [["started_at"]],
@@ -124,7 +165,7 @@ TRIPS = Layout(
 )
 TRIP_QUERIES = Layout(
     "trips",
-    TRIPS.columns,
+    {name: column for name, column in TRIPS.columns.items() if name not in ("trip_id", "duration_s")},
     [[["started_at"]], [["origin_lon", "origin_lat"], ["origin_zone"], ["origin_name"]]],
 )
 MOMENTS = Layout("moments", {"started_at": Column("time")}, [[["started_at"]]])
@@ -142,7 +183,7 @@ ROADS = Layout("roads", {"road_class": Column("text", "highway fclass")}, [])
 ZONES = Layout(
     "zones",
     {
-        "zone_id": Column("text", "locationid placeid regionid geoid id code objectid fid zone name"),
+        "zone_id": Column("text", "locationid placeid regionid geoid"),
         "zone_name": Column("text", "name zone label"),
     },
     [],

@@ -11,12 +11,12 @@ import pyarrow.parquet as pq
 import shapely
 
 from ..errors import MobilityError
-from .files import File, find_files
+from .files import MAPS, OSM, File, say_left_out
 from .layouts import POIS
 from .rows import REASON, typed_rows
 from .settings import InputSettings
-from .shapes import FORMATS, OSM_FORMATS, read_features
-from .source import READERS, open_source, without_notes
+from .shapes import read_features
+from .source import open_source
 from .times import Clock
 from .values import as_text, to_numpy
 
@@ -30,12 +30,8 @@ _OSM_FURNITURE = {
 }
 
 
-def list_pois(location: str) -> list[File]:
-    return without_notes(find_files(location, list(dict.fromkeys([*READERS, *FORMATS]))))
-
-
 def check_pois(files: list[File], settings: InputSettings, timezone: str) -> None:
-    for file in files:
+    for file in _without_notes(files):
         next(_rows_of(file, settings, timezone, first_look=True), None)
 
 
@@ -45,7 +41,7 @@ def read_pois(files: list[File], settings: InputSettings, timezone: str) -> tupl
     Every weight is 1 unless the files have a `poi_weight` column.
     """
     kept, counts = [], Counter[str | None]({None: 0})
-    for file in files:
+    for file in _without_notes(files):
         for rows, weighted in _rows_of(file, settings, timezone):
             weight = to_numpy(rows["poi_weight"]) if weighted else np.ones(len(rows))
             reason = pc.coalesce(
@@ -62,11 +58,17 @@ def read_pois(files: list[File], settings: InputSettings, timezone: str) -> tupl
     return pa.concat_tables(kept), dict(counts)
 
 
+def _without_notes(files: list[File]) -> list[File]:
+    data = [file for file in files if file.format != ".txt"] or files
+    say_left_out([file.relative for file in files if file not in data])
+    return data
+
+
 def _rows_of(
     file: File, settings: InputSettings, timezone: str, first_look: bool = False
 ) -> Iterator[tuple[pa.Table, bool]]:
     """Typed rows, and whether they come with weights."""
-    if file.format in READERS and not is_geoparquet(file):
+    if not is_map(file):
         source = open_source([file], POIS, settings, timezone)
         if first_look:
             return
@@ -74,7 +76,7 @@ def _rows_of(
             _check_weights(raw["poi_weight"], file)
         yield source.read_all(), source.has("poi_weight")
         return
-    is_osm = file.format in OSM_FORMATS
+    is_osm = file.format in OSM
     for layer in ("points", "multipolygons") if is_osm else ("",):
         features = read_features(file, layer, first_look)
         points = shapely.point_on_surface(features.shapes)
@@ -109,11 +111,12 @@ def _check_weights(weights: pa.Array, file: File) -> None:
         )
 
 
-def is_geoparquet(file: File) -> bool:
+def is_map(file: File) -> bool:
     if file.format != ".parquet":
-        return False
+        return file.format in MAPS
     try:
-        return b"geo" in (pq.read_schema(file.path, filesystem=file.system).metadata or {})
+        with file.open() as stored:
+            return b"geo" in (pq.read_schema(stored).metadata or {})
     except pa.ArrowException:
         return False  # the tabular reader says what is wrong with it
 

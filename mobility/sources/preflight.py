@@ -1,21 +1,21 @@
 """A first look at the maps and POIs, so that a mistake in them does not show only after an hour of other stages."""
 
-from .layouts import ROADS, ZONES
-from .pois import check_pois, list_pois
+from .files import list_pois, list_shapes
+from .layouts import ROADS
 from .settings import InputSettings
-from .shapes import list_shapes, read_features
 
 
 def check_side_inputs(settings: InputSettings, timezone: str) -> None:
-    maps = (
-        (settings.roads, "lines", ROADS, ROADS.columns),
-        (settings.zones, "multipolygons", ZONES, ZONES.columns),
-        (settings.boundary, "multipolygons", ZONES, ()),
-    )
-    for location, osm_layer, layout, columns in maps:
-        for file in list_shapes(location) if location else []:
-            features = read_features(file, osm_layer, first_look=True)
-            for name in columns:
-                features.column(layout, name, settings)
+    if not (settings.roads or settings.zones or settings.boundary or settings.pois):
+        return
+    from .pois import check_pois
+    from .shapes import read_features, zone_id_column
+
+    for file in list_shapes(settings.roads) if settings.roads else []:
+        read_features(file, "lines", first_look=True).column(ROADS, "road_class", settings)
+    for file in list_shapes(settings.zones) if settings.zones else []:
+        zone_id_column(read_features(file, "multipolygons"), settings)
+    for file in list_shapes(settings.boundary) if settings.boundary else []:
+        read_features(file, "multipolygons", first_look=True)
     if settings.pois:
         check_pois(list_pois(settings.pois), settings, timezone)

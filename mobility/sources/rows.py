@@ -1,22 +1,22 @@
 """Gives raw columns their types, and each row the first reason to reject it. Serving uses this too."""
 
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..core.clock import INSTANT
+from ..core.clock import DAY_S, INSTANT
 from ..core.splits import HISTORY, TEST, TRAIN, VALIDATION
 from .layouts import Layout
-from .part import MALFORMED
-from .times import Clock, as_instants, as_span
-from .values import as_amounts, as_flags, as_numbers, as_text, to_numpy
+from .times import Clock, as_instants, as_span, as_track_times, with_date
+from .values import IDS, NO_ID, NO_VALUE, as_amounts, as_coordinates, as_flags, as_ids, as_text, plain, to_numpy
 
 REASON = "reject_reason"
 EMPTY_ROW = "empty row"
+MALFORMED = "malformed"  # a reader adds this column to rows that it could not split into fields
 _TYPES = {"text": pa.string(), "number": pa.float64(), "time": INSTANT, "flag": pa.bool_()}
-_READERS = {"text": as_text, "number": as_numbers, "flag": as_flags}
 _PERIODS = {
     **{period: period for period in (TRAIN, VALIDATION, TEST, HISTORY)},
     **{"training": TRAIN, "val": VALIDATION, "valid": VALIDATION, "dev": VALIDATION, "testing": TEST},
@@ -26,33 +26,40 @@ Checks = Iterator[tuple[str, np.ndarray]]
 
 
 def row_schema(layout: Layout) -> pa.Schema:
-    columns = {name: _TYPES[column.kind] for name, column in layout.columns.items() if name != "date"}
-    return pa.schema({**columns, REASON: pa.string()})
+    """Fixes are many and their users few, so those ids are dictionary-encoded."""
+    columns = {name: _TYPES[column.kind] for name, column in layout.columns.items() if column.kind != "date"}
+    return pa.schema({**columns, **({"user_id": IDS} if layout.name == "fixes" else {}), REASON: pa.string()})
 
 
 def typed_rows(raw: Columns, layout: Layout, clock: Clock) -> pa.Table:
-    """All of the layout's columns, null where `raw` lacks them, and `reject_reason`."""
-    raw = {
-        name: values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-        for name, values in raw.items()
-    }
+    """All of the layout's columns, null where `raw` lacks them, and `reject_reason`. Rows keep their order."""
+    raw = {name: values if name == "user_id" else plain(values) for name, values in raw.items()}
     count = len(next(iter(raw.values())))
     schema = row_schema(layout)
-    main_time = next((name for name, column in layout.columns.items() if column.kind == "time"), None)
-    if main_time and "date" in raw:
-        raw[main_time] = _with_date(raw["date"], raw[main_time])
+    main_time = next((name for name, column in layout.columns.items() if column.kind == "time"), "")
+    raw |= _with_dates(raw, main_time, clock)
 
     typed = {}
     if "started_at" in raw and "finished_at" in raw:
         typed["started_at"], typed["finished_at"] = as_span(raw["started_at"], raw["finished_at"], clock)
-    for name in schema.names[:-1]:
-        kind = layout.columns[name].kind
-        if name not in raw or raw[name].null_count == count:
-            typed[name] = pa.nulls(count, _TYPES[kind])
-        elif kind == "number" and not name.endswith(("lon", "lat")):
-            typed[name] = as_amounts(raw[name], next((raw[lat] for lat in raw if lat.endswith("lat")), None))
-        elif name not in typed:
-            typed[name] = as_instants(raw[name], clock) if kind == "time" else _READERS[kind](raw[name])
+    for name, stored in zip(schema.names[:-1], schema.types, strict=False):
+        kind, values = layout.columns[name].kind, raw.get(name)
+        if values is None or values.null_count == count:
+            typed[name] = _nulls(stored, count)
+        elif name == "time":
+            typed[name] = as_track_times(values, typed["user_id"], clock.of(name))
+        elif kind == "time":
+            typed[name] = typed[name] if name in typed else as_instants(values, clock.of(name))
+        elif name.endswith(("lon", "lat")):
+            typed[name] = as_coordinates(values, name.endswith("lat"))
+        elif kind == "number":
+            typed[name] = as_amounts(values, next((raw[lat] for lat in raw if lat.endswith("lat")), None))
+        elif name == "user_id":
+            typed[name] = as_ids(values, NO_ID).cast(stored)
+        elif kind == "text":
+            typed[name] = (as_text if pa.types.is_string(values.type) else as_ids)(values, NO_VALUE).cast(stored)
+        else:
+            typed[name] = as_flags(values)
     if "split" in raw:
         known = pc.index_in(pc.utf8_lower(typed["split"]), pa.array(_PERIODS))
         typed["split"] = pa.array(_PERIODS.values()).take(known)
@@ -63,22 +70,35 @@ def typed_rows(raw: Columns, layout: Layout, clock: Clock) -> pa.Table:
         if broken.any():
             first[broken & (first < 0)] = len(reasons)
             reasons.append(reason)
-    typed[REASON] = pa.nulls(count, pa.string())
-    if reasons:
-        typed[REASON] = pa.array(reasons).take(pa.array(first, mask=first < 0))
+    typed[REASON] = pa.array(reasons).take(pa.array(first, mask=first < 0)) if reasons else _nulls(pa.string(), count)
     return pa.table([typed[name] for name in schema.names], schema=schema)
 
 
-def _with_date(dates: pa.Array, times: pa.Array) -> pa.Array:
-    """Join a date column to a column that holds only the time of day."""
-    if pa.types.is_time(times.type):
-        times = times.cast(pa.string())
-    if not pa.types.is_string(times.type):
-        return times
-    sample = times[:: len(times) // 100 + 1].drop_null()
-    if pc.match_substring_regex(sample, r"^\s*\d\d?:\d\d").true_count * 2 <= len(sample):
-        return times
-    return pc.binary_join_element_wise(dates.cast(pa.string()), times, " ")
+def _with_dates(raw: Columns, main_time: str, clock: Clock) -> Columns:
+    """The time columns, completed by the date columns where they hold only the time of day."""
+    if "date" not in raw or main_time not in raw:
+        return {}
+    whole = {main_time: with_date(raw["date"], raw[main_time], clock)}
+    if (ends := raw.get("finished_at")) is not None:
+        whole["finished_at"] = dated = with_date(raw.get("end_date", raw["date"]), ends, clock)
+        if "end_date" not in raw and dated is not ends:
+            # An end that is earlier by more than a change of the clocks is on the next day.
+            wall = Clock("UTC", clock.date_order)
+            start, end, day = (as_instants(times, wall) for times in (whole[main_time], dated, raw["date"]))
+            overnight = pc.greater(pc.minutes_between(end, start), 60).fill_null(False)
+            days = pc.add(day, pc.multiply(overnight.cast(pa.int64()), DAY_S).cast(pa.duration("s")))
+            whole["finished_at"] = with_date(days, ends, clock)
+    return whole
+
+
+def _nulls(kind: pa.DataType, count: int) -> pa.Array:
+    """A slice of one shared array, so that absent columns cost neither time nor memory."""
+    return _shared_nulls(kind, 1 << count.bit_length())[:count]
+
+
+@lru_cache(32)
+def _shared_nulls(kind: pa.DataType, count: int) -> pa.Array:
+    return pa.nulls(count, kind)
 
 
 def _missing(values: pa.Array) -> np.ndarray:
@@ -86,12 +106,12 @@ def _missing(values: pa.Array) -> np.ndarray:
 
 
 def _blank(values: pa.Array) -> np.ndarray:
-    return _missing(as_text(values) if pa.types.is_string(values.type) else values)
+    return _missing(as_text(values, NO_VALUE) if pa.types.is_string(values.type) else values)
 
 
-def _checks(raw: Columns, typed: Columns, layout: Layout, main_time: str | None) -> Checks:
+def _checks(raw: Columns, typed: Columns, layout: Layout, main_time: str) -> Checks:
     if MALFORMED in raw:
-        yield "malformed row", np.asarray(raw[MALFORMED])
+        yield "malformed row", np.asarray(raw[MALFORMED].fill_null(False))
     stored = [name for name in raw if name in typed and name != "user_id"]
     if all(typed[name].null_count for name in stored):
         yield EMPTY_ROW, np.logical_and.reduce([_blank(raw[name]) for name in stored])
@@ -114,14 +134,14 @@ def _checks(raw: Columns, typed: Columns, layout: Layout, main_time: str | None)
         # A query for a destination has no destination.
         if any(name.startswith(prefix) for need in layout.needs for group in need for name in group):
             yield from _position_checks(typed, prefix)
+    if "accuracy_m" in raw:
+        yield "negative accuracy", to_numpy(typed["accuracy_m"]) < 0  # how phones mark an invalid fix
 
 
 def _position_checks(typed: Columns, prefix: str) -> Checks:
     lon, lat = to_numpy(typed[f"{prefix}lon"]), to_numpy(typed[f"{prefix}lat"])
-    unnamed = np.ones(len(lon), bool)
-    for name in ("place_id", f"{prefix}zone", f"{prefix}name"):
-        if name in typed:
-            unnamed &= _missing(typed[name])
-    yield "missing coordinates", unnamed & np.isnan(lon + lat)
-    yield "impossible position", (np.abs(lon) > 180) | (np.abs(lat) > 90)
+    if typed[f"{prefix}lon"].null_count or typed[f"{prefix}lat"].null_count:
+        named = [~_missing(typed[name]) for name in ("place_id", f"{prefix}zone", f"{prefix}name") if name in typed]
+        yield "missing coordinates", (np.isnan(lon) | np.isnan(lat)) & ~np.logical_or.reduce(named)
+    yield "impossible position", (lon > 180) | (lon < -180) | (lat > 90) | (lat < -90)
     yield "at (0, 0)", (lon == 0) & (lat == 0)

@@ -19,6 +19,7 @@ class InputSettings(Settings):
     pois: str | None = None
     zones: str | None = None
     boundary: str | None = None
+    header: list[str] | None = None  # of delimited files that have none
     columns: dict[str, str] = {}  # noqa: RUF012
     clock: Literal["local", "utc"] = "local"
     date_order: Literal["day-first", "month-first"] | None = None
@@ -53,4 +54,4 @@ class InputSettings(Settings):
 
     def reading(self) -> dict[str, object]:
         """The settings that change what a file is read as."""
-        return self.model_dump(include={"columns", "clock", "date_order", "user_from", "encoding"})
+        return self.model_dump(include={"header", "columns", "clock", "date_order", "user_from", "encoding"})

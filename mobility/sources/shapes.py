@@ -1,38 +1,41 @@
 """Roads, zones and boundaries from OSM, GeoJSON, GeoParquet, GeoPackage and shapefiles, in WGS 84."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass
+from itertools import compress, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset
+import pyarrow.parquet as pq
 import pyogrio
 import shapely
-from pyarrow import fs
 from pyogrio.errors import DataLayerError, DataSourceError
 from pyproj import Transformer
 
 from ..core import storage
+from ..core.progress import say
 from ..core.schemas import AREAS
 from ..errors import MobilityError
-from .files import File, find_files
-from .layouts import ROADS, ZONES, Layout
+from .files import LAYER, OSM, File
+from .layouts import ROADS, ZONES, Layout, comparable
 from .settings import InputSettings
-from .values import as_text
+from .values import as_text, plain, to_numpy
 
-OSM_FORMATS = (".pbf", ".osm")
-FORMATS = (*OSM_FORMATS, ".geojson", ".json", ".parquet", ".geoparquet", ".gpkg", ".shp", ".zip")
 _MAIN_ROADS = ("motorway", "trunk", "primary", "secondary", "tertiary")
 DRIVABLE = (*_MAIN_ROADS, *(f"{road}_link" for road in _MAIN_ROADS))
 DRIVABLE += ("unclassified", "residential", "living_street", "road")
 _FIRST_LOOK = 100  # features
+_GEOMETRIES = {"points": "Point", "lines": "Line|Curve$", "multipolygons": "Polygon|Surface"}  # by OSM's layer
+_FEATURE_ID = "fid"
+_ROW_NUMBERS = (_FEATURE_ID, "objectid", "ogcfid")
+_LIKE_AN_ID = re.compile(r"((?i:(^|[\W_])(id|no|num|number|key)|code|geoid)|ID|[a-z]Id)\d*$")
 
 
 @dataclass(frozen=True)
@@ -51,32 +54,17 @@ class Features:
         return None if position is None else self.attributes.column(position).combine_chunks()
 
 
-def list_shapes(location: str) -> list[File]:
-    """A shapefile's size and time include its companions', since its attributes and CRS are in those."""
-    files = find_files(location, FORMATS)
-    for index, file in enumerate(files):
-        if companions := _companions(file):
-            size, modified = sum(c.size for c in companions), max(c.mtime_ns or 0 for c in companions)
-            files[index] = replace(file, size=file.size + size, modified_ns=max(file.modified_ns, modified))
-    return files
-
-
-def _companions(file: File) -> list[fs.FileInfo]:
-    suffixes = ("dbf", "shx", "prj", "cpg") if file.format == ".shp" else ()
-    found = file.system.get_file_info([f"{file.path[:-3]}{spelling}" for s in suffixes for spelling in (s, s.upper())])
-    return [companion for companion in found if companion.is_file]
-
-
 @contextmanager
-def local_copy(file: File) -> Iterator[str]:
-    """GDAL has its own way to reach object stores, so it is given local files."""
-    if not storage.is_remote(file.uri):
+def _local_copy(file: File) -> Iterator[str]:
+    """GDAL reads an object store, an archive or a name with ! or ? in its own way, so it is given plain files."""
+    if not (storage.is_remote(file.uri) or file.archive or re.search(r"[!?#;{}]", file.path)):
         yield file.path
         return
     with TemporaryDirectory() as folder:
-        for path in [file.path, *(companion.path for companion in _companions(file))]:
-            storage.copy(replace(file, path=path).uri, Path(folder, Path(path).name))
-        yield str(Path(folder, Path(file.path).name))
+        for part in (file,) if file.archive else file.stored_in or (file,):
+            with part.open() as stored:
+                Path(folder, f"map{part.format}").write_bytes(stored.read())
+        yield str(Path(folder, f"map{file.format}"))
 
 
 def reproject(shapes: np.ndarray, source: Any, target: Any) -> np.ndarray:
@@ -84,25 +72,53 @@ def reproject(shapes: np.ndarray, source: Any, target: Any) -> np.ndarray:
     return shapely.transform(shapes, project, interleaved=False)
 
 
-def read_features(file: File, osm_layer: str, first_look: bool = False) -> Features:
-    """A first look gives the columns and a few features; none from OSM, whose ways need the whole file read."""
-    is_osm, most = file.format in OSM_FORMATS, _FIRST_LOOK if first_look else None
+def _layer(file: File, path: str, wanted: str) -> str | None:
+    if file.layer or file.format in OSM:
+        return file.layer or wanted
+    layers = dict(pyogrio.list_layers(path)) if file.format in (".gpkg", ".zip") else {}
+    maps = [name for name, geometry in layers.items() if geometry]
+    fitting = [name for name in maps if re.search(f"Unknown|{_GEOMETRIES.get(wanted, '')}", layers[name])] or maps
+    if len(fitting) > 1:
+        raise MobilityError(
+            f"{file.uri} has the layers {', '.join(fitting)}. Name one, as {file.uri + LAYER + fitting[0]!r}."
+        )
+    return next(iter(fitting), None)
+
+
+def _read_with_gdal(file: File, wanted: str, first_look: bool) -> tuple[pa.Table, Any, Any]:
+    """The attributes, with the features' own ids among them; the shapes as WKB; and the CRS."""
+    with _local_copy(file) as path:
+        layer, rows = _layer(file, path, wanted), _FIRST_LOOK if first_look else 65_536
+        with pyogrio.open_arrow(path, layer, batch_size=rows, return_fids=True, use_pyarrow=True) as (meta, batches):
+            # OSM's ways need the whole file read, so a first look gets none.
+            read = islice(batches, file.format not in OSM) if first_look else batches
+            table = pa.Table.from_batches(read, batches.schema)
+        column = meta["geometry_name"] or "wkb_geometry"
+        shapes = table[column].to_pylist()
+        if any(wkb and int.from_bytes(wkb[1:5], "little" if wkb[0] else "big") % 65_536 % 1000 > 7 for wkb in shapes):
+            # Arcs, which only this way of reading turns into lines.
+            shapes = pyogrio.raw.read(path, layer, columns=[], max_features=len(table))[2]
+    attributes = table.drop_columns([column])
+    names = [_FEATURE_ID if name == "OGC_FID" else name for name in attributes.column_names]
+    if names[0] in names[1:]:
+        return attributes.remove_column(0), shapes, meta["crs"]
+    return attributes.rename_columns(names), shapes, meta["crs"]
+
+
+def read_features(file: File, wanted: str, first_look: bool = False) -> Features:
+    """`wanted` is points, lines, multipolygons or nothing. A first look gives the columns and a few features."""
     try:
         if "parquet" in file.format:
-            stored = pyarrow.dataset.dataset(file.path, filesystem=file.system)
-            table = stored.head(most) if most else stored.to_table()
+            with file.open() as stored:
+                table = pq.ParquetFile(stored).read()[: _FIRST_LOOK if first_look else None]
             geo = json.loads((table.schema.metadata or {}).get(b"geo", "{}"))
             column = geo.get("primary_column", "geometry")
             crs = geo.get("columns", {}).get(column, {}).get("crs")
+            attributes, wkb = table.drop_columns([column]), table[column].to_pylist()
         else:
-            with local_copy(file) as path:
-                layer = osm_layer if is_osm else None
-                with pyogrio.open_arrow(path, layer, batch_size=most or 65_536, use_pyarrow=True) as (meta, batches):
-                    wanted = islice(batches, 0 if is_osm else 1) if first_look else batches
-                    table = pa.Table.from_batches(wanted, batches.schema)
-            column, crs = meta["geometry_name"] or "wkb_geometry", meta["crs"]
-        shapes = shapely.force_2d(shapely.from_wkb(table[column].to_pylist(), on_invalid="ignore"))
-    except (DataSourceError, DataLayerError, pa.ArrowException, KeyError) as error:
+            attributes, wkb, crs = _read_with_gdal(file, wanted, first_look)
+        shapes = shapely.force_2d(shapely.from_wkb(wkb, on_invalid="fix"))
+    except (DataSourceError, DataLayerError, pa.ArrowException, KeyError, TypeError, NotImplementedError) as error:
         raise MobilityError(f"{file.uri} cannot be read as a map: {error}") from error
     if crs:
         shapes = reproject(shapes, crs, "EPSG:4326")
@@ -111,7 +127,7 @@ def read_features(file: File, osm_layer: str, first_look: bool = False) -> Featu
             f"{file.uri} is not in longitude and latitude, and names no other coordinate system. "
             "Save it with its CRS; a shapefile needs its .prj file."
         )
-    return Features(file, shapes, table.drop_columns([column]))
+    return Features(file, shapes, attributes)
 
 
 def read_roads(files: list[File], settings: InputSettings) -> tuple[np.ndarray, dict[str | None, int]]:
@@ -121,7 +137,10 @@ def read_roads(files: list[File], settings: InputSettings) -> tuple[np.ndarray, 
         features = read_features(file, "lines")
         classes = features.column(ROADS, "road_class", settings)
         is_line = np.isin(shapely.get_type_id(features.shapes), (1, 5)) & (shapely.length(features.shapes) > 0)
-        drivable = is_line if classes is None else is_line & np.isin(as_text(classes).to_pylist(), DRIVABLE)
+        drivable = is_line.copy()
+        if classes is not None:  # OSMnx gives a merged road a list of classes
+            words = (re.findall(r"\w+", str(one)) for one in classes.to_pylist())
+            drivable &= np.array([any(word in DRIVABLE for word in one) for one in words], bool)
         lines.append(features.shapes[drivable])
         counts[None] += int(drivable.sum())
         counts["not a line"] += int(np.sum(~is_line))
@@ -131,24 +150,74 @@ def read_roads(files: list[File], settings: InputSettings) -> tuple[np.ndarray, 
     return np.concatenate(lines), dict(counts)
 
 
+def zone_id_column(features: Features, settings: InputSettings) -> str | None:
+    """The one column that can be the zones' ids, or None if nothing tells them apart."""
+    table = features.attributes.filter(shapely.area(features.shapes) > 0)
+    features.column(ZONES, "zone_id", settings)
+    at = ZONES.match(table.column_names, settings.columns).get("zone_id")
+    if at is not None and "zone_id" in settings.columns:
+        return table.column_names[at]
+    values = {
+        name: as_text(column.combine_chunks()).to_pylist()
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if _could_be_ids(column)
+    }
+    distinct = [name for name, ids in values.items() if len(set(ids) - {None}) == len(table)]
+    counted = [[str(start + row) for row in range(len(features.shapes))] for start in (0, 1)]
+    counted = [list(compress(numbers, shapely.area(features.shapes) > 0)) for numbers in counted]
+    numbers = [name for name in distinct if comparable(name) in _ROW_NUMBERS and values[name] in counted]
+    alike = [name for name in values if name not in numbers and (_LIKE_AN_ID.search(name) or name == _FEATURE_ID)]
+    alike = alike if at is None else [table.column_names[at]]
+    chosen = alike or [name for name in distinct if name not in numbers] or numbers[-1:]
+    if not chosen or not len(table):
+        return None
+    doubt = f"could take its zones' ids from {' or '.join(chosen)}"
+    if len(chosen) == 1 and chosen[0] not in distinct:
+        doubt, ids = f"has polygons that share a {chosen[0]} or have none", values.get(chosen[0], [None])
+        # TLC's LocationID runs 55, 56, 56, 58 where its OBJECTID, which the trips use, runs 55, 56, 57, 58.
+        for name in distinct:
+            if ids[-1] == values[name][-1] and all(values[name][ids.index(one)] == one for one in set(ids)):
+                return name
+    elif len(chosen) == 1 and (alike or comparable(chosen[0]) in ("name", "zone", "label", *_ROW_NUMBERS)):
+        return chosen[0]
+    raise MobilityError(
+        f"{features.file.uri} {doubt}. Set input.columns.zone_id; polygons that share an id then become one zone. "
+        f"These differ for every polygon: {', '.join(distinct) or 'none'}."
+    )
+
+
+def _could_be_ids(column: pa.ChunkedArray) -> bool:
+    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+        return bool(np.all(np.nan_to_num(to_numpy(column)) % 1 == 0))
+    return pa.types.is_integer(column.type) or pa.types.is_string(plain(column.combine_chunks()).type)
+
+
 def read_zones(files: list[File], settings: InputSettings) -> pa.Table:
-    """Polygons as the `areas` table. Features that share an id are one zone; without ids, they are numbered."""
+    """Polygons as the `areas` table."""
     pieces: dict[str, list[shapely.Geometry]] = defaultdict(list)
     names: dict[str, str | None] = {}
     for file in files:
-        features = read_features(file, "multipolygons")
-        ids, labels = (features.column(ZONES, name, settings) for name in ("zone_id", "zone_name"))
-        numbers = [str(len(names) + number) for number in range(len(features.shapes))]
-        zone_ids = numbers if ids is None else as_text(ids).to_pylist()
-        zone_names = [None] * len(numbers) if labels is None else as_text(labels).to_pylist()
-        for zone_id, name, shape in zip(zone_ids, zone_names, features.shapes, strict=True):
+        features, earlier = read_features(file, "multipolygons"), set(names)
+        column, labels = zone_id_column(features, settings), features.column(ZONES, "zone_name", settings)
+        say(f"  Zone ids of {file.relative}: {column or 'row numbers'}")
+        ids = features.attributes[column].combine_chunks() if column else pa.array(range(len(features.shapes)))
+        zone_names = [None] * len(ids) if labels is None else as_text(labels).to_pylist()
+        for zone_id, name, shape in zip(as_text(ids).to_pylist(), zone_names, features.shapes, strict=True):
             if shape is None or not shape.area:
                 continue
-            if zone_id is None:
-                raise MobilityError(f"{file.uri} has a polygon with no id. Set input.columns.zone_id.")
+            if zone_id is None or (zone_id in earlier and "zone_id" not in settings.columns):
+                raise MobilityError(f"{file.uri} has a polygon with no id of its own. Set input.columns.zone_id.")
             pieces[zone_id].append(shapely.make_valid(shape, method="structure", keep_collapsed=False))
             names.setdefault(zone_id, name)
     if not pieces:
         raise MobilityError(f"{files[0].uri} has no polygons.")
     shapes = [shapely.union_all(parts).wkb for parts in pieces.values()]
     return pa.table([list(names), list(names.values()), shapes], schema=AREAS.schema)
+
+
+def read_boundary(files: list[File]) -> shapely.Geometry:
+    """All the polygons as one. They need no ids."""
+    shapes = np.concatenate([read_features(file, "multipolygons").shapes for file in files])
+    if not len(polygons := shapes[shapely.area(shapes) > 0]):
+        raise MobilityError(f"{files[0].uri} has no polygons.")
+    return shapely.union_all(shapely.make_valid(polygons, method="structure", keep_collapsed=False))

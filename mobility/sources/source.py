@@ -1,48 +1,42 @@
 """An input's files, checked before any engine starts, and read part by part wherever the work runs."""
 
 import re
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from datetime import datetime
-from urllib.parse import unquote
-from zipfile import BadZipFile
-from zoneinfo import ZoneInfo
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
 
 from ..errors import MobilityError
-from . import columnar, delimited, geolife, gpx
-from .files import DELTA, File, find_files
+from . import columnar, delimited, geolife, gpx, records
+from .axes import check_axes
+from .files import DELIMITED, DELTA, JSON_LINES, SHEETS, TRACKS, File, naming, say_left_out
+from .files import list_source as list_source
 from .forgotten import Forgotten
-from .layouts import FIXES, Layout, comparable
-from .part import Part
+from .layouts import Layout, comparable, named_utc
+from .owners import users_in_paths
+from .part import NoHeader, Part
 from .rows import typed_rows
 from .settings import InputSettings
-from .times import Clock, DateOrder, ambiguous_dates, date_orders
-from .values import to_numpy
+from .times import Clock, DateOrder, ambiguous_dates, as_instants, date_orders, readings, with_date
+from .values import plain
 
 READERS = {
-    ".csv": delimited.parts,
-    ".tsv": delimited.parts,
-    ".txt": delimited.parts,
+    **dict.fromkeys(DELIMITED, delimited.parts),
+    **dict.fromkeys(JSON_LINES, records.json_parts),
+    **dict.fromkeys(SHEETS, records.sheet_parts),
     ".parquet": columnar.parquet_parts,
     ".gpx": gpx.parts,
     DELTA: columnar.delta_parts,
 }
-_SAMPLE_ROWS = 1000
+_SAMPLED_PIECES = 40
 _SET_ORDER = "Set input.date_order to day-first or month-first."
-_NOT_A_PERSON = r"(?i)^(part|chunk|data)[-_]?\d|(19|20)\d\d[-_]?[01]\d|="
 
 
-@contextmanager
-def _naming(file: File) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, UnicodeError, BadZipFile, zlib.error) as error:
-        raise MobilityError(f"{file.uri} cannot be read: {error}") from error
+def _arrays(table: pa.Table) -> dict[str, pa.Array]:
+    columns = (column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns)
+    return dict(zip(table.column_names, columns, strict=True))
 
 
 @dataclass(frozen=True)
@@ -54,18 +48,46 @@ class Piece:
     user_id: str | None
     forgotten: Forgotten = field(default_factory=Forgotten)
 
-    def raw(self) -> Iterator[dict[str, pa.Array]]:
-        with _naming(self.part.file):
-            for table in self.part.read():
-                if len(table):
-                    yield {name: table[name].combine_chunks() for name in table.column_names}
+    def raw(self, first_look: bool = False) -> Iterator[dict[str, pa.Array]]:
+        with naming(self.part.file):
+            yield from map(_arrays, filter(len, self.part.read(first_look)))
 
     def read(self, layout: Layout) -> Iterator[pa.Table]:
-        for raw in self.raw():
-            if self.user_id is not None:
-                raw["user_id"] = pa.repeat(self.user_id, len(next(iter(raw.values()))))
-            with _naming(self.part.file):
-                yield self.forgotten.blank(typed_rows(raw, layout, self.clock))
+        """Typed rows, in the file's order."""
+        with naming(self.part.file):
+            tables = filter(len, self.part.read())
+            if "time" in self.part.columns and self.clock.of("time").timezone != "UTC":
+                tables = self._with_whole_nights(tables)
+            for table in tables:
+                yield self.forgotten.blank(self._typed(_arrays(table), layout))
+
+    def first_rows(self, layout: Layout) -> pa.Table | None:
+        with naming(self.part.file):
+            return next((self._typed(raw, layout) for raw in self.raw(first_look=True)), None)
+
+    def _typed(self, raw: dict[str, pa.Array], layout: Layout) -> pa.Table:
+        if self.user_id is not None:
+            same = np.zeros(len(next(iter(raw.values()))), np.int32)
+            raw["user_id"] = pa.DictionaryArray.from_arrays(same, pa.array([self.user_id]), safe=False)
+        return typed_rows(raw, layout, self.clock)
+
+    def _with_whole_nights(self, tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        """Tables are joined where they meet in the hour that comes twice, which only the rows' order can settle."""
+
+        def repeats(rows: pa.Table) -> bool:
+            raw = {name: plain(values) for name, values in _arrays(rows.select(times)).items()}
+            time = with_date(raw["date"], raw["time"], self.clock) if "date" in raw else raw["time"]
+            return not np.array_equal(*readings(time, self.clock))
+
+        times = [name for name in ("date", "time") if name in self.part.columns]
+        held: list[pa.Table] = []
+        for table in tables:
+            if held and not (repeats(held[-1][-100:]) or repeats(table[:100])):
+                yield pa.concat_tables(held, promote_options="default")
+                held = []
+            held.append(table)
+        if held:
+            yield pa.concat_tables(held, promote_options="default")
 
 
 @dataclass(frozen=True)
@@ -91,17 +113,8 @@ class Source:
         return pa.concat_tables(table for piece in self.pieces for table in piece.read(self.layout))
 
 
-def list_source(location: str, layout: Layout) -> list[File]:
-    return without_notes(find_files(location, [*READERS, ".plt"] if layout is FIXES else READERS))
-
-
-def without_notes(files: list[File]) -> list[File]:
-    """Text files beside real data are notes, such as GeoLife's labels.txt."""
-    return [file for file in files if file.format != ".txt"] or files
-
-
 def read_header(file: File, layout: Layout, settings: InputSettings) -> Sequence[str]:
-    with _naming(file):
+    with naming(file):
         parts = geolife.parts([file]) if file.format == ".plt" else READERS[file.format](file, layout, settings)
     if not parts:
         raise MobilityError(f"{file.uri} has no rows.")
@@ -109,59 +122,83 @@ def read_header(file: File, layout: Layout, settings: InputSettings) -> Sequence
 
 
 def open_source(files: list[File], layout: Layout, settings: InputSettings, timezone: str) -> Source:
-    """Read every file's header, and refuse what would be misread."""
+    """Read every file's header and some files' first rows, and refuse what would be misread."""
     tracks = geolife.parts([file for file in files if file.format == ".plt"])
-    pieces = [Piece(part, Clock("UTC"), geolife.user_of(part.file)) for part in tracks]
-    clock = Clock("UTC" if settings.clock == "utc" else timezone, settings.date_order)
-    tabular = []
-    for file in files:
-        if file.format != ".plt":
-            with _naming(file):
-                for part in READERS[file.format](file, layout, settings):
-                    needs_user = "user_id" in layout.columns and "user_id" not in part.columns
-                    user_id = _user_in_path(part, settings, len(files)) if needs_user else None
-                    tabular.append(Piece(part, Clock("UTC") if file.format == ".gpx" else clock, user_id))
-    source = Source(layout, pieces + (tabular if clock.date_order else _with_date_orders(tabular, layout)))
-
-    present = {comparable(name) for piece in tabular for name in piece.part.header}
+    parts = _parts([file for file in files if file.format != ".plt"], layout, settings, bool(tracks))
+    present = {comparable(name) for part in parts for name in part.header}
     for ours, theirs in settings.columns.items():
-        if tabular and ours in layout.columns and comparable(theirs) not in present:
+        in_path = ours == "user_id" and any(f"/{theirs}=" in file.path for file in files)
+        if parts and ours in layout.columns and comparable(theirs) not in present and not in_path:
             raise MobilityError(f"input.columns maps {ours} to {theirs!r}, but {files[0].uri} has no such column.")
-    for piece in source.pieces:
-        for raw in piece.raw():
-            sample = {name: values[:: len(values) // _SAMPLE_ROWS + 1] for name, values in raw.items()}
-            with _naming(piece.part.file):
-                _check_axes(typed_rows(sample, layout, piece.clock), piece.part.file, timezone)
-            return source
-    raise MobilityError(f"{files[0].uri} has no rows.")
+
+    def clock(part: Part) -> Clock:
+        in_utc = settings.clock == "utc" or part.file.format in TRACKS
+        return Clock("UTC" if in_utc else timezone, settings.date_order, named_utc(part.header, part.columns))
+
+    users = users_in_paths(parts, layout, settings)
+    pieces = [Piece(part, clock(part), geolife.user_of(part.file)) for part in tracks]
+    pieces += [Piece(part, clock(part), user) for part, user in zip(parts, users, strict=True)]
+    pieces = pieces if settings.date_order else _with_date_orders(pieces, layout)
+
+    # Some from all over the input, and one of each header.
+    chosen = [*{tuple(p.part.header): p for p in pieces}.values(), *pieces[:: len(pieces) // _SAMPLED_PIECES + 1]]
+    samples = [(p.part, rows) for p in {id(p): p for p in chosen}.values() if (rows := p.first_rows(layout))]
+    if not samples and not any(piece.first_rows(layout) for piece in pieces):
+        raise MobilityError(f"{files[0].uri} has no rows.")
+    for piece in {tuple(piece.part.header): piece for piece in pieces}.values():
+        _check_time_of_day(piece, layout, settings)
+    check_axes(samples, timezone)
+    return Source(layout, pieces)
 
 
-def _user_in_path(part: Part, settings: InputSettings, file_count: int) -> str:
-    file = part.file
-    if partition := re.search(r"(?i)/user_?(?:id)?=([^/]+)/", file.path):
-        return unquote(partition[1])
-    folder = file.relative.split("/")[0] if "/" in file.relative else None
-    if settings.user_from:
-        return file.stem if settings.user_from == "file" else folder or file.uri.split("/")[-2]
-    # A GPX file is one person's, but several side by side may be one person's or many people's.
-    is_clear = (file_count == 1 or folder) if file.format == ".gpx" else file_count > 1
-    if is_clear and (file_count == 1 or not re.search(_NOT_A_PERSON, folder or file.stem)):
-        return folder or file.stem
-    raise MobilityError(
-        f"{file.uri} has no column for user_id. Its columns are {', '.join(map(repr, part.header))}. "
-        "Name it in input.columns, or set input.user_from to file or folder if that name is the user."
-    )
+def _parts(files: list[File], layout: Layout, settings: InputSettings, beside_tracks: bool) -> list[Part]:
+    """A text file that has neither our columns nor coordinates is notes, if there is other data."""
+    parts: list[Part] = []
+    notes: dict[str, MobilityError] = {}
+    for file in files:
+        try:
+            with naming(file):
+                if file.format == ".txt" and beside_tracks and file.stem == "labels":
+                    raise NoHeader  # GeoLife's modes of travel
+                if not (found := READERS[file.format](file, layout, settings)):
+                    notes[f"{file.relative} (empty)"] = MobilityError(f"{file.uri} has no rows.")
+                parts += found
+        except NoHeader as error:
+            if file.format != ".txt":
+                raise
+            notes[file.relative] = error
+    if notes and not parts and not beside_tracks:
+        raise next(iter(notes.values()))
+    say_left_out(list(notes))
+    return parts
+
+
+def _check_time_of_day(piece: Piece, layout: Layout, settings: InputSettings) -> None:
+    """Dates alone are not taken for times while another column may hold the time of day."""
+    part = piece.part
+    ours = next((name for name in part.columns if layout.columns[name].kind == "time"), None)
+    unread = [name for at, name in enumerate(part.header) if at not in part.columns.values()]
+    others = [name for name in unread if re.search(r"(?i)time(?!.?zone)|hour|clock|hms|hhmm", name)]
+    if ours and others and ours not in settings.columns and "date" not in part.columns:
+        for raw in piece.raw(first_look=True):
+            wall = as_instants(plain(raw[ours]), Clock("UTC", piece.clock.date_order)).drop_null()
+            if len(wall) and wall.equals(wall.cast(pa.date32()).cast(wall.type)):
+                raise MobilityError(
+                    f"{part.header[part.columns[ours]]!r} in {part.file.uri} holds only dates. If {others[0]!r} is "
+                    f"the time, set input.columns.{ours} to it; if there is none, set it to the dates' column."
+                )
+            return
 
 
 def _with_date_orders(pieces: list[Piece], layout: Layout) -> list[Piece]:
     """Settle 01/02/2024 by each file's own dates or, where they fit both orders, by the other files'."""
-    names = ["date", *(name for name, column in layout.columns.items() if column.kind == "time")]
+    names = [name for name, column in layout.columns.items() if column.kind in ("time", "date")]
 
     def evidence(piece: Piece) -> DateOrder | MobilityError | None:
         doubt = None
         if not piece.part.may_have_numeric_dates:
             return None
-        for raw in piece.raw():
+        for raw in chain(islice(piece.raw(first_look=True), 1), piece.raw()):
             for values in (raw[name] for name in names if name in raw):
                 orders = date_orders(values)
                 if orders and len(orders) == 1:
@@ -179,30 +216,5 @@ def _with_date_orders(pieces: list[Piece], layout: Layout) -> list[Piece]:
             if len(settled) != 1:
                 raise order
             order = next(iter(settled))
-        dated.append(replace(piece, clock=Clock(piece.clock.timezone, order)))
+        dated.append(replace(piece, clock=replace(piece.clock, date_order=order)) if order else piece)
     return dated
-
-
-def _check_axes(sample: pa.Table, file: File, timezone: str) -> None:
-    name = next(name for name in sample.column_names if name.endswith("lon"))
-    lon, lat = to_numpy(sample[name]), to_numpy(sample[name.replace("lon", "lat")])
-    located = ~np.isnan(lon + lat) & ((lon != 0) | (lat != 0))
-    lon, lat = lon[located], lat[located]
-    swapped = (np.abs(lat) > 90) & (np.abs(lat) <= 180) & (np.abs(lon) <= 90)
-    if "/" in timezone and not timezone.startswith("Etc/"):
-        # Where both readings are on the globe, only one is near the time zone's meridian.
-        offset = ZoneInfo(timezone).utcoffset(datetime(2020, 1, 15))
-        meridian = offset.total_seconds() / 240 if offset else 0
-        far = np.abs((lon - meridian + 180) % 360 - 180) > 60
-        swapped |= far & (np.abs(lat - meridian) < 20) & (np.abs(lon) <= 90)
-    if swapped.sum() * 2 > len(lon):
-        raise MobilityError(
-            f"The longitude and latitude columns of {file.uri} look swapped: it has longitude "
-            f"{np.median(lon):.4g} and latitude {np.median(lat):.4g}, for {timezone}. "
-            "Exchange them with input.columns."
-        )
-    if np.sum(np.abs(lon) + np.abs(lat) > 1000) * 2 > len(lon):
-        raise MobilityError(
-            f"{file.uri} has coordinates such as {np.median(lon):.0f}, {np.median(lat):.0f}, which are not "
-            "degrees. Convert them to WGS 84 longitude and latitude."
-        )

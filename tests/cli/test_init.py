@@ -54,3 +54,26 @@ def test_the_public_data_is_recognised(shared_data, tmp_path, names, kinds, time
     config = load_config(write_config(paths, tmp_path / "out.yaml", None))
     assert [getattr(config.input, kind) for kind in kinds] == paths
     assert config.timezone == timezone
+
+
+def test_folders_that_a_shell_listed_become_a_pattern(tmp_path):
+    for person in ("ann", "bob"):
+        for kind, text in {"gps": FIXES.replace("who", "provider"), "motion": "time,x,y,z\n2024-01-13,0,1,9"}.items():
+            (tmp_path / person / kind).mkdir(parents=True)
+            (tmp_path / person / kind / "1.csv").write_text(text)
+    config = load_config(write_config(list(map(str, tmp_path.glob("*/gps"))), tmp_path / "out.yaml", None))
+    assert config.input.fixes == str(tmp_path / "*/gps")
+
+
+def test_check_ins_are_visits_and_never_pois(tmp_path, capfd):
+    path = tmp_path / "a.csv"
+    text = "userId,venueId,venueCategory,latitude,longitude,timezoneOffset,utcTimestamp\n"
+    text += "1,v,Bar,40.75,-73.98,-300,Tue Mar 05 08:00:00 +0000 2024\n"
+    path.write_text(text)
+    assert load_config(write_config([str(path)], tmp_path / "out.yaml", None)).input.visits == str(path)
+    assert "started_at is in UTC unless it is an epoch or has an offset; the first is 2024-03-05 03:00:00-05:00" in (
+        capfd.readouterr().err
+    )
+    path.write_text(text.replace("utcTimestamp", "when"))
+    with pytest.raises(MobilityError, match="no column for started_at"):
+        write_config([str(path)], tmp_path / "other.yaml", None)

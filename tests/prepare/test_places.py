@@ -9,8 +9,9 @@ from mobility.engines.spark.engine import to_arrow
 from mobility.prepare.blocks import merge_slivers, road_blocks, split_huge
 from mobility.prepare.settings import SchemeRules
 from mobility.prepare.spatial import assign_places
+from mobility.sources.files import list_shapes
 from mobility.sources.settings import InputSettings
-from mobility.sources.shapes import list_shapes, read_roads
+from mobility.sources.shapes import read_roads
 
 SQUARES = [shapely.box(8.55, 47.37, 8.56, 47.38).wkb, shapely.box(8.54, 47.37, 8.55, 47.38).wkb]
 AREAS = pa.table([["b", "a"], [None, "West"], SQUARES], schema=schemas.AREAS.schema)

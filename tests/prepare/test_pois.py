@@ -11,7 +11,8 @@ from mobility import MobilityError
 from mobility.core.geometry import distance_m
 from mobility.prepare.region_pois import snap_to_lattice
 from mobility.prepare.spatial import nearby_pois
-from mobility.sources.pois import list_pois, read_pois
+from mobility.sources.files import list_pois
+from mobility.sources.pois import read_pois
 from mobility.sources.settings import InputSettings
 from mobility.sources.synthetic.city import ZONES, City, to_lon_lat
 

@@ -1,12 +1,14 @@
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mobility.sources.times import Clock, as_instants, as_span
+from mobility.sources.times import Clock, as_instants, as_span, readings
 
 ZURICH = Clock("Europe/Zurich", "day-first")
 MOMENT = datetime(2024, 3, 5, 13, 7, 9, tzinfo=UTC)
@@ -56,3 +58,19 @@ def test_american_dates_agree_with_the_standard_library(moment):
 def test_a_span_across_the_clocks_going_back_is_short_and_never_negative(start, end, minutes):
     started, finished = as_span(*(pa.array([f"2024-11-03 {time}"]) for time in (start, end)), Clock("America/New_York"))
     assert finished[0].as_py() - started[0].as_py() == timedelta(minutes=minutes)
+
+
+@pytest.mark.parametrize(
+    "zone", ["America/New_York", "America/Sao_Paulo", "America/Havana", "America/St_Johns", "Australia/Lord_Howe"]
+)
+def test_local_times_come_to_what_arrow_gives_row_by_row(zone):
+    wall = pa.array(np.arange("2009-01-01", "2012-01-01", 29, "datetime64[m]").astype("datetime64[us]"))
+    for micros, repeated in zip(readings(wall, Clock(zone)), ("earliest", "latest"), strict=True):
+        assert np.array_equal(
+            micros, pc.assume_timezone(wall, zone, ambiguous=repeated, nonexistent="latest").view("i8")
+        )
+
+
+def test_numbers_that_only_resemble_times_are_unreadable():
+    for numbers in ([240305080000], [2403050800], [63000], [3600, 28800, 45356, 50000]):
+        assert as_instants(pa.array(numbers), ZURICH).null_count == len(numbers)
