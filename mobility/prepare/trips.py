@@ -30,7 +30,7 @@ def build(run: StageRunner) -> Findings:
     scheme, outline = scheme_of(run.tables, settings.regions.rule(_SCHEMES.get(method, method))), None
     if run.files["boundary"]:
         # Its polygons need no ids, so the zones' column names do not apply.
-        boundary = read_boundary(run.files["boundary"])
+        outline = read_boundary(run.files["boundary"]).wkb
     zones = scheme.areas if method == "polygons" else None
     rules = TripFilter(settings.trips, settings.timezone, method == "stations", outline and Boundary(outline), zones)
 

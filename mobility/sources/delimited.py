@@ -23,7 +23,7 @@ _DELIMITERS = ",;\t|"
 _HEAD_BYTES = 1 << 16
 _HEAD_LINES = 60
 _BLOCK_BYTES = 16 << 20
-_DEGREES_OR_TIME = rb"\d[.,]\d{3}|\d:\d\d"
+_DEGREES_OR_TIME = rb"\d[.,]\d{3}|\d:\d\d|\d{9}"
 
 
 def _open(file: File, encoding: str, text: bytes | None) -> pa.NativeFile:
@@ -191,10 +191,11 @@ def _find_header(file: File, lines: list[bytes], layout: Layout, settings: Input
                 "[user_id, time, lon, lat]."
             )
         return above, delimiter, header
-    for delimiter in f"{_DELIMITERS[::-1]} ":  # commas late, since they may be decimal marks
-        widths = [len(_fields(row.rstrip().rstrip(delimiter.encode()), delimiter)) for row in rows]
-        if len(settings.header) == _usual_width(rows, delimiter) or widths.count(len(settings.header)) * 2 > len(rows):
-            return 0, delimiter, list(settings.header)
+    # Commas come late, since they may be decimal marks.
+    delimiter = next((one for one in _DELIMITERS[::-1] if _usual_width(rows, one) > 1), " ")
+    bare = [row.rstrip().rstrip(delimiter.encode()) for row in rows]
+    if _usual_width(bare, delimiter) <= len(settings.header) <= _usual_width(rows, delimiter):
+        return 0, delimiter, list(settings.header)
     raise (MobilityError if is_data else NoHeader)(
         f"input.header names {len(settings.header)} columns, but {file.uri} {begins}. Name every field; where spaces "
         "separate them, a date and a time are two."

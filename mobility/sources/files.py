@@ -235,8 +235,9 @@ def signature(files: Collection[File]) -> list[tuple[str, int, int, int]]:
     is_local = all(file.system.type_name == "local" for file in stored)
     whole = is_local and sum(file.size for file in stored) <= _WHOLE_BYTES
     step = 1 if whole else len(stored) // (2000 if is_local else 8) + 1
+    layer = "".join({LAYER + file.layer for file in files if file.layer})
     sums = (0 if number % step else _checksum(file, whole) for number, file in enumerate(stored))
-    return [(f.relative + f.layer, f.size, 0 if whole else f.modified_ns, next(sums)) for f in stored]
+    return [(f.relative + layer, f.size, 0 if whole else f.modified_ns, next(sums)) for f in stored]
 
 
 def _checksum(file: File, whole: bool) -> int:

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 from typing import Literal
 
 
@@ -34,22 +35,14 @@ class Layout:
         claimed = {comparable(theirs) for ours, theirs in mapped.items() if ours in self.columns}
         usual = {name: at for at, name in reversed(list(enumerate(plain))) if name not in claimed}
         # "Time (UTC)" and "local_time" are times too. UTC has no repeated hour, so it is the better of the two.
-        clocked = {
-            name.replace(clock, ""): at
-            for clock in ("local", "gmt", "utc")
-            for name, at in usual.items()
-            if clock in name
-        }
+        clocked = [
+            {name.replace(clock, ""): at for name, at in usual.items() if clock in name}
+            for clock in ("utc", "gmt", "local")
+        ]
         found = {}
         for ours, column in self.columns.items():
             names = [comparable(ours), *column.aliases.split()]
-            tries = [(names, usual)]
-            if column.kind in ("time", "date"):
-                tries += [
-                    (names, clocked),
-                    (column.last_resorts.split(), usual),
-                    (column.last_resorts.split(), clocked),
-                ]
+            tries = product([names, column.last_resorts.split()], [usual, *clocked * (column.kind in ("time", "date"))])
             if ours in mapped and comparable(mapped[ours]) in plain:
                 found[ours] = plain.index(comparable(mapped[ours]))
             elif positions := [known[name] for names, known in tries for name in names if name in known]:

@@ -10,9 +10,9 @@ from .settings import InputSettings
 
 # Columns that a phone or a logger writes about a fix or a visit. Any other could be the user.
 _MEASURED = re.compile(
-    r"^(|z|alt|ele|index|unnamed\d+)$|altitude|elevation|height|speed|velocity|bearing|heading|course|direction|accuracy"
-    r"|dop$|sat(s|ellites)|provider|network|battery|state$|status|type$|mode$|activity|time|date|hour|duration"
-    r"|distance|occup|source|note|comment|geom|address|^(place|venue)name"
+    r"(?!.*(id|key|code|hash|no|number)$)(|z|alt|ele|index|unnamed\d+|(place|venue)name|(local|utc|gps)?(date|day).*"
+    r"|.*(altitude|elevation|height|speed|velocity|bearing|heading|course|direction|accuracy|[hvp]dop|sat(s|ellites)"
+    r"|provider|battery|state$|status|type$|mode$|activity|time|hour|duration|distance|occup|source$|note|comment|geom).*)"
 )
 _NOT_A_PERSON = re.compile(
     r"(?i)^(part|chunk|data|batch|export|file|split|week|wk|day|month|year|q)[-_ ]?\d|=|\(\d+\)$|\bcopy\b"
@@ -52,7 +52,7 @@ def users_in_paths(parts: list[Part], layout: Layout, settings: InputSettings) -
 
 def _doubt(part: Part, name: str, names: int, unnamed: int, total: int) -> str | None:
     unread = (column for at, column in enumerate(part.header) if at not in part.columns.values())
-    if could_be := [column for column in unread if not _MEASURED.search(comparable(column))]:
+    if could_be := [column for column in unread if not _MEASURED.fullmatch(comparable(column))]:
         return f"it could be {' or '.join(map(repr, could_be[:8]))}"
     if unnamed < total:
         return "other files have one"

@@ -166,7 +166,8 @@ def zone_id_column(features: Features, settings: InputSettings) -> str | None:
     counted = [[str(start + row) for row in range(len(features.shapes))] for start in (0, 1)]
     counted = [list(compress(numbers, shapely.area(features.shapes) > 0)) for numbers in counted]
     numbers = [name for name in distinct if comparable(name) in _ROW_NUMBERS and values[name] in counted]
-    alike = [name for name in values if name not in numbers and (_LIKE_AN_ID.search(name) or name == _FEATURE_ID)]
+    own = table.column_names[0] if features.file.format == ".gpkg" else _FEATURE_ID  # a primary key has any name
+    alike = [name for name in values if name not in numbers and (_LIKE_AN_ID.search(name) or name == own)]
     alike = alike if at is None else [table.column_names[at]]
     chosen = alike or [name for name in distinct if name not in numbers] or numbers[-1:]
     if not chosen or not len(table):

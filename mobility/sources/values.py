@@ -80,7 +80,9 @@ def as_coordinates(values: pa.Array, axis: int) -> pa.Array:
         shapes = shapely.from_wkt(pc.replace_substring_regex(values, "^SRID=4326;", "").to_pylist(), "ignore")
     else:
         shapes = shapely.from_wkb(values.to_pylist(), "ignore")
-    return as_numbers(pa.array(np.where(shapely.get_type_id(shapes) == 0, shapely.bounds(shapes)[:, axis], np.nan)))
+    return as_numbers(
+        pa.array(np.where(shapely.get_type_id(shapes) == 0, shapely.bounds(shapes)[:, int(axis)], np.nan))
+    )
 
 
 def sample_of(values: pa.Array) -> pa.Array:

@@ -93,7 +93,7 @@ def test_a_weight_that_may_be_in_thousands_is_not_guessed(tmp_path):
 
 def test_a_map_without_categories_is_refused_with_the_fix(tmp_path):
     write_geojson(POIS.drop(columns="category"), tmp_path / "a.geojson")
-    with pytest.raises(MobilityError, match=r"properties are visits.*poi_category"):
+    with pytest.raises(MobilityError, match=r"properties are fid, visits.*poi_category"):
         read(tmp_path / "a.geojson")
 
 

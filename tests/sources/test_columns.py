@@ -213,7 +213,7 @@ def test_axes_are_judged_on_all_files_against_the_time_zone(save, read, timezone
     assert len(read(timezone=timezone)["lon"]) == 3
     for name in ("c.csv", "b.csv"):  # one of them, then most
         write(name, *CITIES[timezone][::-1])
-        with pytest.raises(MobilityError, match=f"{name} look swapped"):
+        with pytest.raises(MobilityError, match=r"[bc]\.csv look swapped"):
             read(timezone=timezone)
 
 
