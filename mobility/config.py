@@ -43,6 +43,22 @@ class Config(Preparation):
             raise MobilityError("The model is none, so there is nothing to train. Name one with `model:`.")
         return self.model
 
+    def as_prepared(self, stored: Mapping[str, Any]) -> "Config":
+        """With a manifest's settings in place of those that decide the tables. Tables of format 1 have none."""
+        if not stored:
+            return self
+        if stored["task"] != self.task:
+            raise MobilityError(f"{self.workspace} holds tables for {stored['task']}. Run `mobility prepare` first.")
+        # These also act after preparing, so they can be changed without it.
+        inputs = {**stored["input"], **self.input.model_dump(include={"synthetic", "max_rejected_share"})}
+        prepared = _validated(Preparation, {**stored, "input": inputs, "seed": self.seed}, self.workspace)
+        return self.model_copy(update={key: getattr(prepared, key) for key in stored})
+
+    def to_log(self) -> dict[str, Any]:
+        values = self.model_dump(mode="json")
+        values["spark"]["conf"] = dict.fromkeys(self.spark.conf, "***")  # any may hold a secret, under any name
+        return values
+
 
 def load_config(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
     """Paths in a file are relative to that file; in a mapping or an override, to the current folder."""

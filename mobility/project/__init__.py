@@ -78,7 +78,8 @@ class Project:
 
             job = job_of(config, self.workspace)
             design = replace(design, tables=job.tables)
-            return run_study(design, job, config.ray, self.workspace, self._registry, run_tags(config))
+            logged = config.as_prepared(job.tables.manifest.settings).to_log()
+            return run_study(design, job, config.ray, self.workspace, self._registry, logged, run_tags(config))
 
     def report(self) -> Path:
         """Write report.html from the tables, the last training and the studies, and log it to MLflow."""
@@ -100,11 +101,10 @@ class Project:
 
         if table != "od" and any(selection.values()):
             raise MobilityError("Dates, days and hours choose the trips of `od`, and apply to no other table.")
-        timezone = self.config.timezone
-        batches = (
-            [od_matrix(self.tables, timezone, **selection)] if table == "od" else table_batches(self.tables, table)
-        )
-        write_rows(map(Geometries(self.tables).add, batches), Path(out), timezone)
+        tables = self.tables
+        timezone = tables.manifest.settings.get("timezone", self.config.timezone)
+        batches = [od_matrix(tables, timezone, **selection)] if table == "od" else table_batches(tables, table)
+        write_rows(map(Geometries(tables).add, batches), Path(out), timezone)
 
     def model(self, uri: str | None = None) -> PyFuncModel:
         """The champion, or the model at an MLflow URI."""

@@ -19,11 +19,13 @@ def report(config: Config, workspace: Workspace, registry: Callable[[], Registry
     """`registry` is called only if a model was trained on these tables."""
     task = TASKS[config.task]
     tables = Tables.at(workspace.tables)
-    prepared = tables.digest()
+    prepared, maps = tables.digest(), config.input.model_dump(include={"roads", "boundary"})
+    config = config.as_prepared(tables.manifest.settings)
+    given = config.input.model_copy(update=maps)  # which are only drawn, from where they lie now
     done = tables.record("predictions") if config.model and tables.has("predictions") else None
     training = done.facts if done and done.facts.get("tables") == prepared else {}
     studies = _studies(workspace, prepared)
-    about = config.name, config.input, config.report
+    about = config.name, given, config.report
     digest = fingerprint(__version__, about, prepared, training.get("run_id"), repr(studies))
     if workspace.report.exists() and digest.encode() in workspace.report.read_bytes()[:1000]:
         say(f"Report: up to date, at {workspace.report}")
@@ -39,7 +41,7 @@ def report(config: Config, workspace: Workspace, registry: Callable[[], Registry
 
         logged = bool(training) and registry().has_run(training["run_id"])
         served = predictor if logged and training["version"] else None
-        inputs = ReportInputs(config.name, task, config.timezone, config.input, config.report, tables, training, served)
+        inputs = ReportInputs(config.name, task, config.timezone, given, config.report, tables, training, served)
         workspace.save(workspace.report, render_page(inputs, studies, digest))
         if logged:
             registry().client.set_tag(training["run_id"], "report_shows_people", str(inputs.shows_people).lower())

@@ -28,11 +28,11 @@ _Outcome = TypeVar("_Outcome")
 
 
 def job_of(config: Config, workspace: Workspace) -> Job:
-    """What to train, at pinned table versions."""
+    """What to train, on the last whole prepared state."""
     model, tables = config.trained_model(), Tables.at(workspace.tables)
     tables.digest()
     check_fit_for_training(tables, config.input.max_rejected_share)
-    return Job(tables, model, config.timezone, config.seed, workspace.cache)
+    return Job(tables, model, config.as_prepared(tables.manifest.settings).timezone, config.seed, workspace.cache)
 
 
 def run_tags(config: Config) -> dict[str, str]:
@@ -42,6 +42,7 @@ def run_tags(config: Config) -> dict[str, str]:
 def train_and_register(config: Config, workspace: Workspace, registry: Registry) -> dict[str, Any]:
     """Returns the metrics, from the last run if nothing has changed since."""
     job = job_of(config, workspace)
+    config = config.as_prepared(job.tables.manifest.settings)
     digest = fingerprint(job.digest(), max(1, config.ray.workers), config.name, config.mlflow)
     done = job.tables.unchanged("Training", digest)
     if done and registry.has_run(done.facts["run_id"]):
@@ -59,9 +60,7 @@ def _train(config: Config, workspace: Workspace, registry: Registry, job: Job, d
 
     task, label = TASKS[config.task], Path(job.model.name).name
     tags, version = {**run_tags(config), "model": label}, None
-    resolved = {**config.model_dump(mode="json"), "table_versions": job.tables.versions}
-    # Any of Spark's settings may hold a secret, under any name.
-    resolved["spark"]["conf"] = dict.fromkeys(config.spark.conf, "***")
+    resolved = {**config.to_log(), "table_versions": job.tables.versions}
     out, retried = workspace.cache / "trained", partial(_retried, config.ray.max_failures)
     registry.end_killed_runs()
     with registry.run(label, resolved, tags) as run_id:

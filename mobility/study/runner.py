@@ -24,6 +24,7 @@ def run_study(
     ray: RaySettings,
     workspace: Workspace,
     registry: Registry,
+    config: dict[str, Any],
     tags: dict[str, str],
 ) -> pd.DataFrame:
     """Nothing is registered or promoted."""
@@ -45,21 +46,19 @@ def run_study(
     folder, parent_tags = workspace.studies / study.name, {**tags, "study": fingerprint(study.name, digests)}
     registry.end_killed_runs()
     earlier = registry.find_runs("study", parent_tags["study"])
-    with registry.run(
-        study.name, study.model_dump(mode="json"), parent_tags, earlier[0].info.run_id if earlier else None
-    ) as parent:
+    with registry.run(study.name, config, parent_tags, earlier[0].info.run_id if earlier else None) as parent:
         children = registry.find_runs("mlflow.parentRunId", parent)
         logged = {run.data.tags["trial"] for run in children if run.info.status == "FINISHED"}
 
         def log(digest: str) -> None:
             job, trial = jobs[digest], read(digest)
-            config = {
+            settings = {
                 "model": job.model.model_dump(mode="json"),
                 "seed": job.seed,
                 "table_versions": job.tables.versions,
             }
             child_tags = {**tags, "mlflow.parentRunId": parent, "trial": digest, "variant": labels[digest]}
-            with registry.run(f"{labels[digest]}, seed {job.seed}", config, child_tags) as child:
+            with registry.run(f"{labels[digest]}, seed {job.seed}", settings, child_tags) as child:
                 registry.log_results(child, trial["metrics"], trial["curves"])
 
         missing = {digest: (task, job, ray.use_gpu) for digest, job in jobs.items() if not stored(digest).exists()}

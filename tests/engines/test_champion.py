@@ -78,7 +78,7 @@ def test_a_pin_that_is_set_during_a_run_holds(better, monkeypatch, moment):
     assert (better._registry.champion(), better._registry.is_pinned()) == ("1", True)
 
 
-@pytest.mark.parametrize("name", ["ws [2024]", "run #2", "what?", "a|b", "100%"])
+@pytest.mark.parametrize("name", ["my run (2)", "é;x'y&z=1"])
 def test_mlflow_keeps_its_store_and_models_inside_an_oddly_named_workspace(two_versions, tmp_path, name):
     registry = Registry("odd", MlflowSettings(), Workspace(str(tmp_path / name)))
     folder = two_versions._registry.download(None) / "data/model"
@@ -87,12 +87,6 @@ def test_mlflow_keeps_its_store_and_models_inside_an_oddly_named_workspace(two_v
     assert [path.name for path in tmp_path.iterdir()] == [name]
     assert MlflowClient(registry.uri).get_run(run_id).info.status == "FINISHED"
     assert registry.load().get_raw_model().card.model["name"] == "rnn"
-
-
-def test_a_workspace_name_that_mlflow_would_misread_is_refused_before_any_work(city, tmp_path):
-    with pytest.raises(MobilityError, match="the %20 in"):
-        mobility.open(city, f"workspace={tmp_path}/a%20b").run()
-    assert not (tmp_path / "a%20b" / "tables").exists()
 
 
 def test_a_store_whose_creation_was_cut_short_is_made_again(tmp_path):

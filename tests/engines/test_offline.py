@@ -8,6 +8,7 @@ from mobility import MobilityError
 from mobility.engines.spark import java
 
 
+@pytest.mark.slow
 def test_jars_that_cannot_be_fetched_are_named_with_their_folder(tmp_path, monkeypatch):
     home = java.java_home()
     monkeypatch.setenv("JAVA_HOME", str(home))

@@ -1,7 +1,6 @@
-"""The commands as users run them: fresh processes, real Spark, Ray and MLflow."""
+"""The commands as users run them: fresh processes, real engines and MLflow."""
 
 import json
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +8,7 @@ import pytest
 
 import mobility
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 SMALL = ["model=remvl", "model.width=32", "model.feed_forward=32", "model.epochs=4"]
 
@@ -28,12 +28,12 @@ def whole_run(watch, city, tmp_path_factory):
 def assert_private(done):
     assert done.calls == ""
     assert [(name, address) for name, address in done.listening if not address.is_loopback] == []
-    assert done.listening or sys.platform != "linux"
     assert done.left == []
 
 
-def test_a_run_calls_no_one_listens_on_loopback_alone_and_leaves_nothing_running(whole_run):
+def test_a_run_calls_no_one_starts_neither_java_nor_ray_and_leaves_nothing_running(whole_run):
     assert_private(whole_run)
+    assert not {"java", "raylet"} & {name for name, _ in whole_run.listening}
 
 
 def test_the_whole_demo_runs_from_an_installed_wheel_and_is_as_private(watch, installed):
@@ -41,14 +41,14 @@ def test_the_whole_demo_runs_from_an_installed_wheel_and_is_as_private(watch, in
     assert done.code == 0, done.output
     assert f"{installed}/mobility/cli/__init__.py" in done.output
     assert_private(done)
-    assert {"java", "raylet"} <= {name for name, _ in done.listening}
+    assert done.output.count("Version 1 is the champion") == 2
     for task, model, baseline, metric in (("people", "habit", "markov", "mrr"), ("trips", "flow", "counts", "pre@50")):
         scores = json.loads((done.folder / "mobility-demo" / task / "metrics.json").read_text())["models"]
         assert scores[model][metric] > scores[baseline][metric]
         assert "<style>" in (done.folder / "mobility-demo" / task / "report.html").read_text()
 
 
-def test_a_run_shows_its_steps_and_results_and_keeps_the_engines_chatter_in_the_log(whole_run):
+def test_a_run_shows_its_steps_and_results_without_the_engines_chatter(whole_run):
     for expected in (
         "fixes: ",
         "epoch 4",
@@ -58,7 +58,6 @@ def test_a_run_shows_its_steps_and_results_and_keeps_the_engines_chatter_in_the_
     ):
         assert expected in whole_run.output
     assert "WARN" not in whole_run.output
-    assert "WARN" in whole_run.project.workspace.log.read_text()
 
 
 def test_a_seed_repeats_in_another_process_with_the_input_reversed(whole_run, copy_of_prepared):
@@ -133,6 +132,7 @@ def test_two_workers_score_every_target_as_one_does(whole_run, watch, copy_of_pr
     )
     assert done.code == 0, done.output
     assert_private(done)
+    assert "raylet" in {name for name, _ in done.listening}
     two, one = (json.loads(each.workspace.metrics.read_text()) for each in (project, whole_run.project))
     assert two["test_samples"] == one["test_samples"] == len(project.table("predictions")) / 3
     assert two["models"]["recent-markov"] == pytest.approx(one["models"]["recent-markov"])
@@ -143,6 +143,7 @@ def test_spark_submit_prepares_the_same_tables_with_no_further_options(prepared,
     done = watch("spark-submit", "--master", "local[2]", ROOT / "jobs/prepare.py", city, f"workspace={tmp_path}")
     assert done.code == 0, done.output[-3000:]
     assert_private(done)
+    assert "java" in {name for name, _ in done.listening}
     pd.testing.assert_frame_equal(
         mobility.open(city, f"workspace={tmp_path}").table("visits"), prepared.table("visits")
     )

@@ -1,20 +1,23 @@
-"""Runs that are killed, interrupted or out of disk."""
+"""Runs of the default models that are killed, interrupted, out of disk or on a read-only copy."""
 
 import os
 import shutil
 import signal
 import subprocess
-import time
-from contextlib import suppress
+import sys
+from pathlib import Path
 
 import pandas as pd
 import psutil
 import pytest
+from mlflow import MlflowClient
 
 import mobility
 
+pytestmark = pytest.mark.slow
 TABLES = ("stays", "visits", "users", "predictions")
-QUICK = ["model=rnn", "model.epochs=2", "ray.workers=0"]
+QUICK = ["model.epochs=3", "ray.workers=1", "ray.checkpoint_every=0s"]
+DRAFT, MANIFEST = r"/_manifest\.draft\.json", r"/_manifest\.json"
 
 
 @pytest.fixture(scope="module")
@@ -32,25 +35,43 @@ def project(finished, city, tmp_path):
 
 @pytest.fixture
 def interrupt(loopback_only, user_environment, tmp_path):
-    """Starts `mobility run`, signals it and all its processes once `ready` holds, and returns what outlives it."""
+    """Starts `mobility run`, signals it once it has paused at a moment, and checks that nothing outlives it."""
 
-    def run(project, settings, ready, how):
-        output, workspace = tmp_path / "output", f"workspace={project.workspace.root}"
-        command = [*loopback_only, "mobility", "run", project.config.file, workspace, *settings]
+    def run(project, settings, moment, count=1, how=signal.SIGKILL):
+        script, output = Path(__file__).with_name("pausing.py"), tmp_path / "output"
+        arguments = [moment, str(count), "run", project.config.file, f"workspace={project.workspace.root}", *settings]
         with output.open("w") as file:
-            process = psutil.Popen(command, env=user_environment, stderr=file, start_new_session=True)
-        while not ready(output.read_text(), process):
-            assert process.poll() is None, output.read_text()
-            time.sleep(0.02)
+            process = psutil.Popen(
+                [*loopback_only, sys.executable, script, *arguments],
+                env=user_environment,
+                stdout=subprocess.PIPE,
+                stderr=file,
+                start_new_session=True,
+            )
+        assert b"paused\n" in process.stdout, output.read_text()
         family = process.children(recursive=True)
-        if how == signal.SIGINT:
-            os.killpg(process.pid, how)  # as a terminal sends Ctrl-C
-        else:
-            for member in [process, *family]:
-                with suppress(psutil.Error):
-                    member.kill()
-        assert process.wait(60) != 0
-        return [left for left in psutil.wait_procs(family, timeout=20)[1] if left.status() != psutil.STATUS_ZOMBIE]
+        (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)  # a terminal sends Ctrl-C to the group
+        assert process.wait(120) != 0
+        left = psutil.wait_procs(family, timeout=30)[1]
+        assert [member.name() for member in left if member.status() != psutil.STATUS_ZOMBIE] == []
+        return family
+
+    return run
+
+
+@pytest.fixture
+def mounted(project, loopback_only, user_environment):
+    """Runs a shell script that may mount; $1 is the workspace, $2 an empty folder, and $3 the config."""
+    if not loopback_only:
+        pytest.skip("mounting needs unshare")
+    (spare := project.workspace.root.with_name("spare")).mkdir()
+
+    def run(script):
+        shell = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "-"]
+        command = [*loopback_only, *shell, project.workspace.root, spare, project.config.file]
+        done = subprocess.run(command, env=user_environment, capture_output=True, text=True)
+        assert "Traceback" not in done.stderr
+        return done
 
     return run
 
@@ -61,69 +82,106 @@ def assert_whole(project, finished):
     assert project.model().metadata.model_uuid == finished.model().metadata.model_uuid
 
 
-def spark_is_working(output, process):
-    with suppress(psutil.Error):
-        return any("pyspark.daemon" in child.cmdline() for child in process.children(recursive=True))
+def statuses(project):
+    runs = MlflowClient(project._registry.uri).search_runs([project._registry.experiment_id()])
+    return sorted(run.info.status for run in runs)
 
 
-def test_ctrl_c_while_preparing_leaves_no_jvm_and_whole_tables(project, finished, interrupt):
-    assert interrupt(project, [*QUICK, "stays.radius_m=150"], spark_is_working, signal.SIGINT) == []
+@pytest.mark.parametrize("engine", ["embedded", "jvm"])
+def test_ctrl_c_while_preparing_leaves_no_engine_and_whole_tables(project, finished, interrupt, engine):
+    assert interrupt(project, [*QUICK, "stays.radius_m=150", f"spark.engine={engine}"], DRAFT, how=signal.SIGINT)
     assert_whole(project, finished)
 
 
-def test_ctrl_c_while_training_leaves_no_ray_process(project, finished, interrupt):
-    settings = [*QUICK, "ray.workers=1", "model.epochs=500", "model.patience=500"]
-    assert interrupt(project, settings, lambda output, _: "epoch 1," in output, signal.SIGINT) == []
+def test_ctrl_c_while_training_leaves_the_champion_whole(project, finished, interrupt):
+    interrupt(project, [*QUICK, "seed=1"], "epoch 1,", how=signal.SIGINT)
     assert_whole(project, finished)
+    assert statuses(project) == ["FAILED", "FINISHED"]
 
 
-@pytest.mark.parametrize("moment", ["epoch 1,", "Registering ..."])
-def test_a_killed_run_leaves_the_champion_whole_and_the_same_command_carries_on(project, finished, interrupt, moment):
-    interrupt(project, [*QUICK, "model.epochs=8"], lambda output, _: moment in output, signal.SIGKILL)
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_run_that_is_ended_on_ray_leaves_no_process_and_no_running_run(project, finished, interrupt, how):
+    endless = [*QUICK, "ray.workers=2", "model.epochs=5000", "model.patience=5000"]
+    assert len(interrupt(project, endless, "epoch 2,", how=how)) > 5
     assert_whole(project, finished)
-    metrics = mobility.open(project.config.model_dump(mode="json"), "model.epochs=8").run()
-    assert metrics["test_samples"] == len(finished.table("predictions")) / 3
-    assert project.model().metadata.model_uuid != finished.model().metadata.model_uuid
+    mobility.open(project.config.model_dump(mode="json"), "model.epochs=1").train()
+    assert statuses(project) == sorted(["FINISHED", "FINISHED", "KILLED" if how == signal.SIGKILL else "FAILED"])
 
 
-def test_a_run_that_is_killed_in_every_other_stage_in_turn_ends_as_an_unbroken_one(project, finished, interrupt):
-    """Settings that give the same tables make each stage run again, as the first of its process to use Spark."""
-    settings = [*QUICK, "stays.max_gap=23h", "places.min_block_m2=9999"]
-    commit = project.workspace.tables / "visits/_delta_log/00000000000000000001.json"
-    moments = (
-        spark_is_working,
-        lambda output, _: "Road blocks ..." in output,
-        lambda output, _: commit.exists(),  # the first of the stage's four tables
-        lambda output, _: "Report ..." in output,
-    )
-    for ready in moments:
-        interrupt(project, settings, ready, signal.SIGKILL)
-        for name in TABLES:
-            pd.testing.assert_frame_equal(project.table(name), finished.table(name))
-        project.model()
-    again = mobility.open(project.config.file, f"workspace={project.workspace.root}", *settings)
-    assert again.run() == finished.run()
-    assert again.workspace.report.stat().st_mtime > commit.stat().st_mtime
-
-
-@pytest.mark.parametrize("change", ["model.epochs=3", "stays.max_gap=23h"])
-def test_a_full_disk_is_reported_plainly_and_loses_nothing(
-    project, finished, loopback_only, user_environment, city, change
+def test_a_killed_training_leaves_the_champion_whole_and_carries_on_from_its_checkpoint(
+    project, finished, interrupt, capfd
 ):
-    if not loopback_only:
-        pytest.skip("mounting a small file system needs unshare")
-    root, small = project.workspace.root, project.workspace.root.with_name("small")
-    small.mkdir()
-    script = """from=$1 to=$2; shift 2
-        mount -t tmpfs -o size=40m none "$to" && cp -a "$from"/. "$to" || exit 99
-        cat /dev/zero > "$to/filler" 2>/dev/null
-        "$@" "workspace=$to"; code=$?
-        rm "$to/filler"; cp -a "$to"/. "$from"; exit $code"""
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "-", root, small]
-    run = ["mobility", "run", city, *QUICK, change]
-    done = subprocess.run([*command, *run], env=user_environment, capture_output=True, text=True)
+    interrupt(project, [*QUICK, "model.epochs=8"], "epoch 6,")
+    assert_whole(project, finished)
+    mobility.open(project.config.model_dump(mode="json"), "model.epochs=8").run()
+    output = capfd.readouterr().err
+    assert [epoch for epoch in range(1, 9) if f"epoch {epoch}," in output] == [6, 7, 8]
+    assert project.model().metadata.model_uuid != finished.model().metadata.model_uuid
+    assert statuses(project) == ["FINISHED", "FINISHED", "KILLED"]
+
+
+@pytest.mark.parametrize("of", ["prepared", "taxis"])
+def test_a_run_that_is_killed_in_each_stage_in_turn_ends_as_an_unbroken_one(request, of, interrupt, tmp_path):
+    """Each kill comes when the stage has written its tables or files, and not yet recorded them."""
+    config = request.getfixturevalue(of).config.file
+    broken, unbroken = (mobility.open(config, f"workspace={tmp_path / name}", *QUICK) for name in ("a", "b"))
+    later_stages = [(DRAFT, 2)] * (len(broken.task.stages(broken.config)) - 1)
+    training = [("epoch 2,", 1), ("Registering: done", 1), (MANIFEST, 1), (r"/report\.html", 1)]
+    for moment, count in [(DRAFT, 1), *later_stages, (MANIFEST, 1), *training]:
+        interrupt(broken, QUICK, moment, count)
+    assert broken.run()["models"] == unbroken.run()["models"]
+    assert broken.tables.names() == unbroken.tables.names()
+    for name in unbroken.tables.names():
+        rows = (project.table(name) for project in (broken, unbroken))
+        pd.testing.assert_frame_equal(*(frame.map(str).value_counts().sort_index().to_frame() for frame in rows))
+    assert set(statuses(broken)) == {"FINISHED", "KILLED"}
+    assert broken.workspace.report.exists()
+    assert broken.model().get_raw_model().card == unbroken.model().get_raw_model().card
+
+
+@pytest.mark.parametrize("change", ["model.epochs=2", "stays.max_gap=23h"])
+def test_a_full_disk_is_reported_plainly_and_loses_nothing(project, finished, mounted, change):
+    done = mounted(f"""
+        mount -t tmpfs -o size=40m none "$2" && cp -a "$1"/. "$2" || exit 99
+        cat /dev/zero > "$2/filler" 2>/dev/null
+        mobility run "$3" {" ".join(QUICK)} {change} "workspace=$2"; code=$?
+        rm "$2/filler"; cp -a "$2"/. "$1"; exit $code""")
     assert done.returncode == 1
-    assert "Traceback" not in done.stderr
-    assert "is full" in done.stderr
+    assert "is full" in done.stderr or "No space left" in done.stderr
     assert_whole(project, finished)
     assert mobility.open(project.config.model_dump(mode="json"), change).run()["test_samples"] > 0
+
+
+def test_an_export_to_a_full_disk_is_refused_and_keeps_the_earlier_file(mounted):
+    done = mounted("""
+        mount -t tmpfs -o size=4k none "$2" || exit 99
+        for name in a.csv a.parquet a.geojson a.gpkg; do
+            echo earlier > "$2/$name"
+            mobility export "$3" quality --out "$2/$name" "workspace=$1"
+            ls -A "$2"; cat "$2/$name"; rm "$2/$name"
+        done""")
+    assert done.stderr.count("No space left on device") == 4
+    assert done.stdout.split() == [
+        "a.csv",
+        "earlier",
+        "a.parquet",
+        "earlier",
+        "a.geojson",
+        "earlier",
+        "a.gpkg",
+        "earlier",
+    ]
+
+
+def test_a_read_only_copy_is_read_and_refuses_at_once_what_would_write(project, mounted, tmp_path):
+    project.table("stays")[:9].to_csv(tmp_path / "asked.csv")
+    done = mounted(f"""
+        mount --bind "$1" "$2" && mount -o remount,bind,ro "$2" || exit 99
+        mobility predict "$3" {tmp_path}/asked.csv "workspace=$2" || exit 1
+        mobility export "$3" visits --out {tmp_path}/visits.csv "workspace=$2" || exit 2
+        python -c "import mobility; mobility.open('$3', 'workspace=$2').model()" || exit 3
+        mobility run "$3" "workspace=$2"; mobility report "$3" "workspace=$2"; mobility promote "$3" 1 "workspace=$2"
+        """)
+    assert done.stdout.startswith("user_id,")
+    assert len(pd.read_csv(tmp_path / "visits.csv")) == len(project.table("visits"))
+    assert ["is read-only" in line for line in done.stderr.splitlines()] == [True] * 3

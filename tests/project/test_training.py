@@ -102,6 +102,17 @@ def test_no_value_of_spark_conf_is_stored(copy, capfd):
     assert "hunter" not in "".join(capfd.readouterr())
 
 
+def test_training_and_the_report_use_and_log_the_settings_that_the_tables_were_prepared_with(
+    finished, copy_of_prepared
+):
+    project = copy_of_prepared(*QUICK, "timezone=Asia/Tokyo", "stays.radius_m=75")
+    assert project.train()["models"] == finished.metrics["models"]
+    logged = runs_of(project)[1][0].data.params
+    assert (logged["timezone"], float(logged["stays.radius_m"])) == ("Atlantic/Azores", 200)
+    assert project.model().get_raw_model().card.timezone == "Atlantic/Azores"
+    assert "Times are in Atlantic/Azores" in project.report().read_text()
+
+
 def test_a_gpu_that_is_asked_for_and_absent_is_named(copy, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.raises(MobilityError, match="no GPU"):

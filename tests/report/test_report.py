@@ -121,12 +121,14 @@ def test_without_a_model_the_page_shows_the_data_alone(copy_of_prepared):
     assert not (project.workspace.root / "mlflow.db").exists()
 
 
+@pytest.mark.slow
 def test_the_people_page_renders_with_no_request_or_error(people, browse):
     seen = browse(people.workspace.report)
     assert (seen["requests"], seen["errors"], seen["overflows"]) == ([], [], False)
     assert seen["smallest_picture"] > 150
 
 
+@pytest.mark.slow
 def test_the_trip_page_answers_clicks_and_keeps_users_text_as_text(trips, browse):
     page, seen = trips.workspace.report.read_text(), browse(trips.workspace.report)
     assert titles(page) >= {

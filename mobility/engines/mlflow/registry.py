@@ -71,12 +71,6 @@ class Registry:
         self.experiment = settings.experiment or name
         self.model = settings.model or name
         self._own_runs, self._own_models = self.uri == self._store.uri, self.registry_uri == self._store.uri
-        self._is_server = self.uri.startswith(("http", "databricks"))
-        if not self._is_server and (escape := re.search("%[0-9A-Fa-f]{2}", str(workspace.root))):
-            raise MobilityError(
-                f"MLflow would read the {escape[0]} in {workspace.root} as an escape, and lose the models. "
-                "Choose a workspace without it."
-            )
         self._workspace_tag = fingerprint(workspace.location)
         if self._own_runs and os.access(self._store.database, os.W_OK):
             self._store.follow_move()
@@ -113,7 +107,7 @@ class Registry:
     def experiment_id(self) -> str:
         found = self.client.get_experiment_by_name(self.experiment)
         # A database would otherwise put artifacts in whatever folder the command was run from.
-        artifacts = None if self._is_server else self._store.artifacts.as_uri()
+        artifacts = None if self.uri.startswith(("http", "databricks")) else self._store.artifacts.as_uri()
         return found.experiment_id if found else self.client.create_experiment(self.experiment, artifacts)
 
     def has_run(self, run_id: str) -> bool:

@@ -10,7 +10,6 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from urllib.parse import quote
 
 from ...core.workspace import machine_cache, replacing
 from ...errors import MobilityError
@@ -26,7 +25,7 @@ _PATHS = (
 class LocalStore:
     def __init__(self, folder: Path) -> None:
         self.database, self.artifacts = folder / "mlflow.db", folder / "artifacts"
-        self.uri = f"sqlite:///{quote(str(self.database))}"
+        self.uri = f"sqlite:///{self.database}"
 
     def _rows(self, sql: str, *values: object) -> list[Any]:
         """A store that is absent or was never finished has none."""
