@@ -52,7 +52,7 @@ def trip_stages(settings: Preparation) -> list[Stage]:
     areas = _areas(settings, "regions")
     trips = _stage(
         "Trips",
-        1,
+        2,
         schemas.TRIPS,
         reads=(schemas.AREAS,) * len(areas),
         files=("trips", "boundary"),

@@ -14,6 +14,7 @@ from ..core.geometry import distance_m
 from ..sources.rows import REASON
 from ..sources.values import to_numpy
 from .boundary import Boundary
+from .rounding import what_is_certain
 from .trip_settings import TripRules
 
 ENDS = ("origin", "destination")
@@ -64,18 +65,16 @@ class TripFilter:
             yield from self._place_checks(trips, end, np.isnan(lon + lat))
             if self.boundary is not None:
                 yield OUTSIDE, ~np.isnan(lon + lat) & ~self.boundary.covers(lon, lat)
-        elapsed = pc.subtract(trips["finished_at"], trips["started_at"]).cast(pa.int64())
-        duration_s = np.asarray(elapsed.cast(pa.float64(), safe=False)) / 1e6
-        yield "too short", duration_s < self.rules.min_duration.total_seconds()
-        yield "too long", duration_s > self.rules.max_duration.total_seconds()
+        least_s, most_s, error_m = what_is_certain(trips)
+        yield "too short", most_s < self.rules.min_duration.total_seconds()
+        yield "too long", least_s > self.rules.max_duration.total_seconds()
         length_m = distance_m(*ends["origin"], *ends["destination"])
         if not self.stations:
-            yield "did not move", length_m < self.rules.min_distance_m
+            yield "did not move", length_m + error_m < self.rules.min_distance_m
         if self.rules.max_distance_km:
             yield "too far", length_m > 1000 * self.rules.max_distance_km
         if self.rules.max_speed_kmh:
-            # Some operators round times, so a duration of zero says nothing about speed.
-            yield "too fast", (duration_s > 0) & (length_m > duration_s * self.rules.max_speed_kmh / 3.6)
+            yield "too fast", (most_s > 0) & (length_m - error_m > most_s * self.rules.max_speed_kmh / 3.6)
 
     def _place_checks(self, trips: pa.Table, end: str, unlocated: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         zone = trips[f"{end}_zone"]

@@ -146,6 +146,7 @@ TRIPS = Layout(
         **_DATES,
         **_trip_end("origin", "origin pickup start from", "pulocationid"),
         **_trip_end("destination", "destination dest dropoff end to", "dolocationid"),
+        "centroid_lon": Column("number", "pickupcentroidlongitude startcentroidlongitude origincentroidlongitude"),
         "trip_id": Column("text", "rideid rentalid journeyid tripuuid"),
         "duration_s": Column(
             "number", "tripseconds tripduration durationsec durationseconds tripdurationseconds triptimeinsecs"
@@ -158,7 +159,7 @@ TRIPS = Layout(
 )
 TRIP_QUERIES = Layout(
     "trips",
-    {name: column for name, column in TRIPS.columns.items() if name not in ("trip_id", "duration_s")},
+    {name: column for name, column in TRIPS.columns.items() if name not in ("trip_id", "duration_s", "centroid_lon")},
     [[["started_at"]], [["origin_lon", "origin_lat"], ["origin_zone"], ["origin_name"]]],
 )
 MOMENTS = Layout("moments", {"started_at": Column("time")}, [[["started_at"]]])

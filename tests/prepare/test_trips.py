@@ -25,8 +25,8 @@ A, B = (-73.985, 40.755), (-73.975, 40.765)  # 1.4 km apart
 COLUMNS = ["started_at", "finished_at", "origin_lon", "origin_lat", "destination_lon", "destination_lat"]
 
 
-def screened(*rows, boundary=None):
-    trips = typed_frame(pd.DataFrame(rows, columns=COLUMNS), TRIPS, ZONE)
+def screened(*rows, boundary=None, columns=COLUMNS):
+    trips = typed_frame(pd.DataFrame(rows, columns=columns), TRIPS, ZONE)
     kept, counts = TripFilter(TripRules(), ZONE, False, boundary and Boundary(boundary.wkb))(trips)
     return kept.to_pandas(), +counts
 
@@ -47,6 +47,38 @@ def screened(*rows, boundary=None):
 )
 def test_each_rule_has_its_reason(finished_at, destination, reason):
     assert screened(("2024-05-06 08:00:00", finished_at, *A, *destination))[1] == {reason: 1}
+
+
+FAR = (-73.985, 40.855)  # 11 km from A
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "seconds", "destination", "reason"),
+    [
+        *(("17:00", "17:00", seconds, to, None) for seconds in (480, None) for to in (A, B, FAR)),
+        ("17:15", "17:30", None, A, None),
+        ("17:05", "17:05", None, B, None),
+        ("17:00", "17:00", 90, (-73.985, 40.81), None),  # a short hop between two districts, whose centroids are far
+        ("17:15", "17:15", 86_000, B, None),  # not seconds, whatever it is
+        ("17:15", "17:30", 20, B, "too short"),
+        ("17:00", "17:00", 0, A, "too short"),
+        ("17:15", "17:00", None, B, "too short"),
+        ("17:00", "17:00", 90, FAR, "too fast"),
+        ("17:15", "17:15", None, (-73.985, 41.5), "too fast"),
+        ("17:01", "17:01", None, B, "too short"),
+        ("17:00:07", "17:00:07", 480, B, "too short"),
+        ("17:00", "17:08:03", 483, A, "did not move"),
+    ],
+)
+def test_rounding_is_no_evidence_against_a_trip(start, end, seconds, destination, reason):
+    row = (f"2024-05-06 {start}", f"2024-05-06 {end}", *A, *destination, seconds)
+    assert screened(row, columns=[*COLUMNS, "Trip Seconds"])[1] == {reason: 1}
+
+
+def test_a_trip_within_one_centroid_is_kept_though_its_times_are_precise():
+    places = [f"{end} Centroid {axis}" for end in ("Pickup", "Dropoff") for axis in ("Longitude", "Latitude")]
+    row = ("2024-05-06 17:00:07", "2024-05-06 17:08:03", *A, *A)
+    assert screened(row, columns=[*COLUMNS[:2], *places])[1] == {None: 1}
 
 
 def test_either_end_beyond_the_boundary_is_outside_the_city():
