@@ -1,6 +1,7 @@
 """Workspaces that earlier releases stored, one archive per format. Never make an archive again: migrate."""
 
 import hashlib
+import itertools
 import json
 import shutil
 import tarfile
@@ -11,6 +12,8 @@ import pytest
 
 import mobility
 from mobility import MobilityError
+from mobility.cli.demo import write_people, write_trips
+from mobility.core.manifest import Manifest
 from mobility.tasks import load_predictor
 from mobility.version import FORMAT_VERSION
 
@@ -69,3 +72,42 @@ def test_a_model_of_a_newer_format_is_refused(stored, name, tmp_path):
         card.write_text(json.dumps({**json.loads(card.read_text()), "format": FORMAT_VERSION + 1, "new": 1}))
     with pytest.raises(MobilityError, match=f"This model has format {FORMAT_VERSION + 1}.*Upgrade"):
         mobility.open(copy / f"{name}.yaml").model()
+
+
+def files_of(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_a_rebuild_from_files_that_are_gone_is_refused_and_changes_nothing(stored, name, tmp_path):
+    copy = shutil.copytree(stored, tmp_path / "copy")
+    project, before = mobility.open(copy / f"{name}.yaml"), files_of(copy / name / "tables")
+    with pytest.raises(MobilityError, match="does not exist"):
+        project.run()
+    assert files_of(copy / name / "tables") == before
+    assert project.model().get_raw_model().card.task == project.config.task
+
+
+@pytest.mark.parametrize("saves", [0, 1, 2])
+def test_a_migration_cut_short_at_any_point_loses_nothing(spark, stored, name, tmp_path, monkeypatch, saves):
+    """The manifest is stored once before any table changes, and then after each stage."""
+    copy = shutil.copytree(stored, tmp_path / "copy")
+    config = (copy / f"{name}.yaml").read_text()
+    (write_people if name == "people" else write_trips)(copy, days=15)
+    (copy / f"{name}.yaml").write_text(config)
+    project, then = (mobility.open(folder / f"{name}.yaml") for folder in (copy, stored))
+    save, calls = Manifest.save, itertools.count()
+
+    def save_or_stop(*arguments):
+        if next(calls) == saves:
+            raise KeyboardInterrupt
+        save(*arguments)
+
+    monkeypatch.setattr(Manifest, "save", save_or_stop)
+    with pytest.raises(KeyboardInterrupt):
+        project.prepare()
+    assert project.tables.digest() == then.tables.digest()
+    for table in then.tables.names():
+        assert project.tables.sorted(table) == then.tables.sorted(table)
+    project.prepare()
+    assert project.tables.digest() != then.tables.digest()
+    assert project.model().get_raw_model().card.model == then.model().get_raw_model().card.model

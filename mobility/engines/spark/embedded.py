@@ -8,13 +8,13 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ...core.workspace import Workspace
+from ...core.workspace import Workspace, fingerprint
 from ...errors import MobilityError
 from .settings import SparkSettings
 
@@ -33,7 +33,15 @@ class Server:
     running: ClassVar[Server | None] = None
 
     def __init__(self, process: subprocess.Popen[bytes], address: Path, cleanup: ExitStack) -> None:
-        self.process, self._address, self._cleanup = process, address, cleanup
+        self.process, self.address, self._cleanup = process, address, cleanup
+
+    def plain_path(self, path: str) -> str:
+        """The same place through a link, since Sail would write a Delta table in `my runs` to `my%20runs`."""
+        folder = Path(path).parent
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (link := self.address.with_name(fingerprint(str(folder)))).is_symlink():
+            link.symlink_to(folder)
+        return str(link / Path(path).name)
 
     @cached_property
     def session(self) -> SparkSession:
@@ -41,7 +49,7 @@ class Server:
         from pyspark.sql.connect.client import ChannelBuilder
         from pyspark.sql.connect.session import SparkSession
 
-        target = f"unix:{self._address}"
+        target = f"unix:{self.address}"
 
         class UnixChannel(ChannelBuilder):
             host = "localhost"
@@ -90,6 +98,9 @@ def sail_server(
         try:
             yield Server.running
         except Exception as error:
+            if "UNAVAILABLE" in str(error):
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(5)  # its socket closes a moment before it has ended
             if process.poll() is not None:
                 raise MobilityError(
                     f"The embedded engine ended with status {process.returncode}, perhaps for lack of memory; "
@@ -124,7 +135,7 @@ def _start(
             stdout=subprocess.PIPE,
             stderr=log,
             pass_fds=[listener.fileno()],
-            start_new_session=True,  # Ctrl-C is for the parent, which then ends it
+            process_group=0,  # Ctrl-C is for the parent, which then ends it
         )
     if process.stdout and process.stdout.readline():
         return process

@@ -52,8 +52,9 @@ class Tasks:
 
 
 class Engine:
-    def __init__(self, start: Callable[[Engine], SparkSession], is_embedded: bool, scratch: str) -> None:
-        self._start, self.is_embedded, self._scratch = start, is_embedded, scratch
+    def __init__(self, start: Callable[[Engine], SparkSession], server: Server | None, scratch: str) -> None:
+        self._start, self._server, self._scratch = start, server, scratch
+        self.is_embedded = server is not None
         self.is_short = False  # whether a local JVM should skip its optimising compiler
         self.under_way: Tasks | None = None
 
@@ -139,7 +140,7 @@ class Engine:
 
     def _uri(self, path: str) -> str:
         if not storage.is_remote(path):
-            return f"file://{path}"
+            return f"file://{self._server.plain_path(path) if self._server else path}"
         return path if self.is_embedded else path.replace("s3://", "s3a://", 1)
 
 
@@ -180,7 +181,7 @@ def open_engine(
 
             return cleanup.enter_context(jvm_session(settings, workspace.log, workspace.is_remote, engine.is_short))
 
-        yield Engine(start, server is not None, workspace.scratch)
+        yield Engine(start, server, workspace.scratch)
 
 
 def _is_meant_for_jvm(settings: SparkSettings) -> bool:
