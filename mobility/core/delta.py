@@ -88,14 +88,14 @@ def compact(path: str) -> None:
     table = DeltaTable(path)
     if sum(size < _SMALL_FILE_BYTES for size in _files(table).values()) > _MOST_SMALL_FILES:
         table.optimize.compact()
+    table.create_checkpoint()  # without one, no earlier log can ever go
 
 
 def vacuum(table: DeltaTable) -> None:
     """Delete the files and logs of versions that were replaced over a week ago, and what a killed write left."""
     with suppress(DeltaError):  # a platform that has added its own features also has its own vacuum
-        if table.vacuum(KEEP_HOURS, dry_run=False, enforce_retention_duration=False, full=True):
-            table.create_checkpoint()
-            table.cleanup_metadata()
+        table.vacuum(KEEP_HOURS, dry_run=False, enforce_retention_duration=False, full=True)
+        table.cleanup_metadata()
 
 
 def snapshot(table: DeltaTable) -> Snapshot:
