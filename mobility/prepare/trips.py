@@ -83,6 +83,8 @@ def with_places(engine: Engine, trips: DataFrame, scheme: PlaceScheme) -> DataFr
     labels = [f"{end}_{label}" for end in ENDS for label in ("zone", "name")]
     if scheme.method != "given":
         trips = assign_places(engine, trips, scheme, {f"{end}_id": f"{end}_" for end in ENDS})
-    trips = trips.withColumns({name: F.lit(None).cast("string") for name in labels if name not in trips.columns})
+    trips = trips.select(
+        "*", *(F.lit(None).cast("string").alias(name) for name in sorted({*labels} - {*trips.columns}))
+    )
     choices = ("zone", "name") if scheme.method == "given" else ("id", "zone")
     return trips.withColumns({f"{end}_id": F.coalesce(*(f"{end}_{name}" for name in choices)) for end in ENDS})
