@@ -75,7 +75,7 @@ def main(fixes: str, scratch: str, peer_python: str, *jobs: str) -> None:
         theirs, memory = measure(peer_python, HERE / "peers.py", "stays", tree, peer_stays, count)
         print(f"trackintel, {count} job(s): {theirs:.1f} s, {memory:.1f} GB, {theirs / ours:.1f}x ours", flush=True)
     if jobs:
-        measure(*our_stays, "clean.max_speed_kmh=null", "clean.max_accuracy_m=null")
+        measure(*our_stays, "stays.method=paper", "clean.max_speed_kmh=null", "clean.max_accuracy_m=null")
         print(agreement(mobility.open(config).table("stays"), pd.read_parquet(peer_stays)))
 
 

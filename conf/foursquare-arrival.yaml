@@ -6,6 +6,7 @@ timezone: America/New_York
 workspace: ../runs/foursquare-arrival
 input:
   visits: ../../shared/data/benchmarks/foursquare_nyc_visits.csv
+stays: {method: paper}  # for its rule of home and work
 model:
   name: habit
   arrival_time: true  # the served model then needs an arrival_at for every user

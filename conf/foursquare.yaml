@@ -6,3 +6,4 @@ timezone: America/New_York
 workspace: ../runs/foursquare
 input:
   visits: ../../shared/data/benchmarks/foursquare_nyc_visits.csv
+stays: {method: paper}  # for its rule of home and work

@@ -6,3 +6,4 @@ timezone: Asia/Shanghai
 workspace: ../runs/geolife-benchmark
 input:
   visits: ../../shared/data/benchmarks/geolife_visits.csv
+stays: {method: paper}  # for its rule of home and work

@@ -1,10 +1,11 @@
 # The ReMVL-Net paper's Table 2 on StudentLife, sized for a laptop: 3 seeds and at most 12 epochs.
 name: studentlife
 timezone: America/New_York
-workspace: ../runs/studentlife
+workspace: ../runs/studentlife-paper
 input:
   fixes: ../../shared/data/studentlife/gps
   user_from: file
+stays: {method: paper}
 # The batch, rate and epochs were chosen on validation, whose score peaks by the fifth epoch.
 model: {name: remvl, width: 64, feed_forward: 64, batch_size: 256, min_steps: 1, learning_rate: 0.006, epochs: 6, precision: fp32}
 study:

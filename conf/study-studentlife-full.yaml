@@ -2,9 +2,10 @@
 #   mobility study conf/study-studentlife-full.yaml study.name=compare     or ablate, or sweep
 name: studentlife
 timezone: America/New_York
-workspace: ../runs/studentlife
+workspace: ../runs/studentlife-paper
 input:
   fixes: ../../shared/data/studentlife/gps
   user_from: file
+stays: {method: paper}
 model: remvl
 study: {name: compare, seeds: 5}

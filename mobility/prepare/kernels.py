@@ -13,18 +13,18 @@ from ..core.geometry import METRES_PER_DEGREE, distance_m
 kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 _distance_m = numba.njit(distance_m)
 _LONGEST_SPIKE = 3  # fixes
-_SMALLEST_SPIKE_M = 200.0
+_SMALLEST_JUMP_M = 200.0
 
 
 @numba.njit
-def _surely_within(east: float, north: float, metres: float, cos_lat: float) -> bool:
+def surely_within(east: float, north: float, metres: float, cos_lat: float) -> bool:
     """Whether an offset in degrees is shorter than this, by a bound that needs no trigonometry."""
     widest = cos_lat + math.radians(abs(north))
     return (east * widest) ** 2 + north**2 < (metres / METRES_PER_DEGREE) ** 2
 
 
 @numba.njit
-def _metres(lon: np.ndarray, lat: np.ndarray, a: int, b: int) -> float:
+def metres_between(lon: np.ndarray, lat: np.ndarray, a: int, b: int) -> float:
     return _distance_m(lon[a], lat[a], lon[b], lat[b])
 
 
@@ -42,22 +42,32 @@ def drop(rejected: np.ndarray, bounds: np.ndarray, time: np.ndarray, lon: np.nda
 @kernel
 def mark_duplicates(
     duplicate: np.ndarray, bounds: np.ndarray, time: np.ndarray, lon: np.ndarray, lat: np.ndarray, accuracy: np.ndarray
-) -> None:
-    """Of a user's fixes at one instant, the most accurate survives, then the one furthest west and south."""
+) -> int:
+    """Of a user's fixes at one instant, the most accurate survives, then the one furthest west and south.
+
+    Counts those that lie far from their survivor.
+    """
+    elsewhere = 0
     for user in range(len(bounds) - 1):
-        best = bounds[user]
-        for fix in range(best + 1, bounds[user + 1]):
-            if time[fix] != time[best]:
-                best = fix
-            elif (accuracy[fix], lon[fix], lat[fix]) < (accuracy[best], lon[best], lat[best]):
-                duplicate[best], best = True, fix
-            else:
-                duplicate[fix] = True
+        first, end = bounds[user], bounds[user + 1]
+        while first < end:
+            best, after = first, first + 1
+            while after < end and time[after] == time[first]:
+                if (accuracy[after], lon[after], lat[after]) < (accuracy[best], lon[best], lat[best]):
+                    best = after
+                after += 1
+            for fix in range(first, after):
+                if fix != best:
+                    duplicate[fix] = True
+                    if not surely_within(lon[fix] - lon[best], lat[fix] - lat[best], _SMALLEST_JUMP_M, 1.0):
+                        elsewhere += metres_between(lon, lat, fix, best) >= _SMALLEST_JUMP_M
+            first = after
+    return elsewhere
 
 
 @numba.njit
 def _too_fast(time: np.ndarray, lon: np.ndarray, lat: np.ndarray, a: int, b: int, metres_per_tick: float) -> bool:
-    return _metres(lon, lat, a, b) >= max(_SMALLEST_SPIKE_M, (time[b] - time[a]) * metres_per_tick)
+    return metres_between(lon, lat, a, b) >= max(_SMALLEST_JUMP_M, (time[b] - time[a]) * metres_per_tick)
 
 
 @kernel
@@ -71,12 +81,13 @@ def mark_spikes(
         for fix in range(first + 1, end):
             if spike[fix]:
                 continue
-            if not _surely_within(lon[fix] - lon[before], lat[fix] - lat[before], _SMALLEST_SPIKE_M, 1.0):
-                out_m = _metres(lon, lat, before, fix)
+            if not surely_within(lon[fix] - lon[before], lat[fix] - lat[before], _SMALLEST_JUMP_M, 1.0):
+                out_m = metres_between(lon, lat, before, fix)
                 for after in range(fix + 1, min(fix + _LONGEST_SPIKE + 1, end)):
                     if (
-                        out_m >= _SMALLEST_SPIKE_M
-                        and 2 * _metres(lon, lat, before, after) < min(out_m, _metres(lon, lat, after - 1, after))
+                        out_m >= _SMALLEST_JUMP_M
+                        and 2 * metres_between(lon, lat, before, after)
+                        < min(out_m, metres_between(lon, lat, after - 1, after))
                         and not _too_fast(time, lon, lat, before, after, metres_per_tick)
                         and (
                             _too_fast(time, lon, lat, before, fix, metres_per_tick)
@@ -114,7 +125,7 @@ def mark_periods(starts: np.ndarray, bounds: np.ndarray, time: np.ndarray, ticks
 
 
 @kernel
-def find_paper_stays(
+def find_stays(
     found: np.ndarray,
     bounds: np.ndarray,
     time: np.ndarray,
@@ -124,14 +135,14 @@ def find_paper_stays(
     min_duration: int,
     max_gap: int,
 ) -> int:
-    """Fill `found` with stays, and count them. A stay lasts until a fix is `radius_m` from its first one."""
+    """Fill `found` with stays, and count them. The paper's last until a fix is `radius_m` from their first."""
     count = 0
     for user in range(len(bounds) - 1):
         anchor, end = bounds[user], bounds[user + 1]
         while anchor < end:
             fix, silent, cos_lat = anchor + 1, True, math.cos(math.radians(lat[anchor]))
             while fix < end and time[fix] - time[fix - 1] <= max_gap:
-                near = _surely_within(lon[fix] - lon[anchor], lat[fix] - lat[anchor], radius_m, cos_lat)
+                near = surely_within(lon[fix] - lon[anchor], lat[fix] - lat[anchor], radius_m, cos_lat)
                 if not near and _distance_m(lon[anchor], lat[anchor], lon[fix], lat[fix]) >= radius_m:
                     silent = False
                     break

@@ -29,6 +29,7 @@ class CleanRules(Settings):
 
 
 class StayRules(Settings):
+    method: Literal["robust", "paper"] = "robust"
     radius_m: PositiveFloat = 200
     min_duration: Duration = timedelta(minutes=45)
     max_gap: Duration = timedelta(hours=24)

@@ -4,21 +4,24 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..core.clock import DAY_S, INSTANT, local_seconds
+from ..core.clock import DAY_S, INSTANT, hour_of_day, local_seconds
 from ..core.schemas import FIX_DAYS, STAYS
 from ..sources.rows import REASON
-from . import kernels
+from . import kernels, robust
 from .intervals import count_intervals
 from .limits import check_user_fixes
 from .quality import DUPLICATE
 from .settings import CleanRules, StayRules
 
 _TICK = timedelta(microseconds=1)
+_NIGHT_ENDS_H = 6
+_MOST_HOP_FIXES = 3000  # fixes: 50 minutes of one a second
 # A stay's first and last fix, when it finished, and its centre.
 _STAY = np.dtype([("first", "i8"), ("last", "i8"), ("finished", "i8"), ("lon", "f8"), ("lat", "f8")])
 
@@ -54,21 +57,30 @@ def analyse_traces(fixes: pa.Table, clean: CleanRules, rules: StayRules, timezon
         accuracy = accuracy[~unusable]
         kernels.drop(unusable, bounds, time, lon, lat)
 
-    def reject(reason: str, mark: Callable[..., None], *rule: object) -> None:
+    def reject(reason: str, mark: Callable[..., Any], *rule: object) -> Any:
         marked = np.zeros(bounds[-1], bool)
-        mark(marked, bounds, time, lon, lat, *rule)
-        counts[reason] = int(np.count_nonzero(marked))
-        if counts[reason]:
+        result = mark(marked, bounds, time, lon, lat, *rule)
+        if rows := int(np.count_nonzero(marked)):
+            counts[reason] += rows
             kernels.drop(marked, bounds, time, lon, lat)
+        return result
 
-    reject(DUPLICATE, kernels.mark_duplicates, accuracy)
+    counts["two places at once"] = elsewhere = reject(DUPLICATE, kernels.mark_duplicates, accuracy)
+    counts[DUPLICATE] -= elsewhere
     if clean.max_speed_kmh is not None:
         reject("speed spike", kernels.mark_spikes, clean.max_speed_kmh / 3.6e6)
+    if rules.method == "robust":
+        # Lone fixes go first, or the real fixes between two of them would pass for a hop themselves.
+        for most_fixes in (1, _MOST_HOP_FIXES):
+            quarters, local_s = _quarter_hours(bounds, time, timezone)
+            night = np.repeat(hour_of_day(local_s) < _NIGHT_ENDS_H, np.diff(quarters, append=bounds[-1]))
+            reject("hop", robust.mark_hops, night, rules.radius_m, most_fixes)
     counts[None] = int(bounds[-1])
 
     found = np.empty(bounds[-1], _STAY)  # pages that no stay touches cost nothing
     limits = rules.radius_m, rules.min_duration // _TICK, rules.max_gap // _TICK
-    found = found[: kernels.find_paper_stays(found, bounds, time, lon, lat, *limits)]
+    method = robust if rules.method == "robust" else kernels
+    found = found[: method.find_stays(found, bounds, time, lon, lat, *limits)]
     first, last = found["first"], found["last"]
     spans = (pa.array(ticks, INSTANT) for ticks in (time[first], time[last], found["finished"]))
     stays = [user_ids.take(_user_of(first, bounds)), *spans, found["lon"], found["lat"], last - first + 1]
@@ -105,15 +117,20 @@ def _user_of(fix: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     return np.searchsorted(bounds, fix, side="right") - 1
 
 
+def _quarter_hours(bounds: np.ndarray, time: np.ndarray, timezone: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each user's first fix of every quarter hour, and its local time. Every zone's hours begin on a quarter."""
+    is_first = np.zeros(bounds[-1], bool)
+    kernels.mark_periods(is_first, bounds, time, timedelta(minutes=15) // _TICK)
+    quarters = np.flatnonzero(is_first)
+    return quarters, local_seconds(time[quarters] // 1_000_000, timezone)
+
+
 def _fix_days(
     user_ids: pa.Array, bounds: np.ndarray, time: np.ndarray, rejected: np.ndarray, timezone: str
 ) -> pa.Table:
     """Kept fixes per user and local day, then a row without a day for each user's rejected ones."""
-    # Every zone's midnight falls on a quarter hour, so one fix of each quarter tells the day.
-    new_quarter = np.zeros(bounds[-1], bool)
-    kernels.mark_periods(new_quarter, bounds, time, timedelta(minutes=15) // _TICK)
-    quarters = np.flatnonzero(new_quarter)
-    user, day = _user_of(quarters, bounds), local_seconds(time[quarters] // 1_000_000, timezone) // DAY_S
+    quarters, local_s = _quarter_hours(bounds, time, timezone)
+    user, day = _user_of(quarters, bounds), local_s // DAY_S
     new_day = np.flatnonzero(np.diff(user, prepend=-1) | np.diff(day, prepend=-1))
     starts, losers = quarters[new_day], np.flatnonzero(rejected)
     columns = [

@@ -1,0 +1,30 @@
+"""Geolocation fallbacks: the points, such as a country's centre, that a service gives when it has no position."""
+
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from ..core.geometry import METRES_PER_DEGREE
+from ..core.splits import TRAIN
+
+_PEOPLE = 3
+_OFF_TRACK_M = 50_000
+
+
+def fallback_points(stays: DataFrame) -> DataFrame:
+    """The `lon, lat` where several people's training stays agree to the last digit, far from all else they visit."""
+    points = stays.where(F.col("split") == TRAIN).groupBy("user_id", "lon", "lat").agg(F.sum("fixes").alias("fixes"))
+    shared = points.withColumn("people", F.count("*").over(Window.partitionBy("lon", "lat")))
+    others = points.toDF("user_id", "other_lon", "other_lat", "other_fixes")
+    east = (F.pmod(F.col("lon") - F.col("other_lon") + 180, F.lit(360.0)) - 180) * F.cos(F.radians("lat"))
+    metres = F.sqrt(east**2 + (F.col("lat") - F.col("other_lat")) ** 2) * METRES_PER_DEGREE
+    # The rest must be the person's real track, or a lone home would be far from its fallback just the same.
+    has_track = (F.count("*") > 1) | (F.sum("other_fixes") > F.max("fixes"))
+    per_person = (
+        shared.where(F.col("people") >= _PEOPLE)
+        .join(others, "user_id", "inner")
+        .where((F.col("lon") != F.col("other_lon")) | (F.col("lat") != F.col("other_lat")))
+        .groupBy("user_id", "lon", "lat", "people")
+        .agg(((F.min(metres) > _OFF_TRACK_M) & has_track).alias("off_track"))
+    )
+    votes = per_person.where("off_track").groupBy("lon", "lat", "people").agg(F.count("*").alias("off_track"))
+    return votes.where(F.col("off_track") >= F.greatest(F.lit(_PEOPLE), F.col("people") / 2)).select("lon", "lat")
