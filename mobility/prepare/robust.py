@@ -4,6 +4,7 @@ Each rule reads only the fixes around it. docs/tables.md gives them in words.
 """
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
@@ -138,6 +139,26 @@ def _within(east: float, north: float, cos_lat: float, degrees: float) -> bool:
     return (east * cos_lat) ** 2 + north**2 < degrees**2
 
 
+@numba.njit
+def _settle(
+    stop: Any, time: np.ndarray, lon: np.ndarray, lat: np.ndarray, radius: float, min_duration: int, weights: Any
+) -> bool:
+    """Give a stop its final centre and start, and say whether it is a stay. `weights` are in all, and the last fix's.
+
+    The wait for the next fix must not show in the centre, so the last fix weighs what the others lack of a stay.
+    """
+    change = max(min_duration - (time[stop.last] - time[stop.first]), _SECOND) - weights[1]
+    pull = change / (weights[0] + change)
+    stop.lon = _wrapped(stop.lon + pull * _wrapped(lon[stop.last] - stop.lon))
+    stop.lat += pull * (lat[stop.last] - stop.lat)
+    cos_lat = math.cos(math.radians(stop.lat))
+    while stop.first < stop.last:  # it may have begun on the way there
+        if _within(_wrapped(lon[stop.first] - stop.lon), lat[stop.first] - stop.lat, cos_lat, radius):
+            break
+        stop.first += 1
+    return stop.finished - time[stop.first] >= min_duration
+
+
 @kernel
 def find_stays(
     found: np.ndarray,
@@ -157,9 +178,9 @@ def find_stays(
     count, radius = 0, radius_m / METRES_PER_DEGREE
     for user in range(len(bounds) - 1):
         begin, end = bounds[user], bounds[user + 1]
-        first, stop_weight = begin, 0.0  # the stop in found[count] has weight while it may still grow
+        first, stop_weight, last_weight = begin, 0.0, 0  # the stop in found[count] has weight while it may still grow
         while first < end:
-            fix, silent, cos_lat = first, True, math.cos(math.radians(lat[first]))
+            fix, silent, lasted, cos_lat = first, True, 0, math.cos(math.radians(lat[first]))
             weight = east = north = x = y = 0.0  # weighted sums, and the latest fix, as offsets from the first
             for fix in range(first + 1, end + 1):
                 silent = fix == end or time[fix] - time[fix - 1] > max_gap
@@ -189,15 +210,12 @@ def find_stays(
                     stop.lon = _wrapped(stop.lon + x * weight / stop_weight)
                     stop.lat += y * weight / stop_weight
                 else:
-                    count += stop_weight > 0 and stop.finished - time[stop.first] >= min_duration
-                    # The spot may have begun on the way there.
-                    while first < fix - 1 and not _within(
-                        _wrapped(lon[first] - centre_lon), lat[first] - centre_lat, cos_lat, radius
-                    ):
-                        first += 1
+                    if stop_weight:
+                        count += _settle(stop, time, lon, lat, radius, min_duration, (stop_weight, last_weight))
                     stop, stop_weight = found[count], weight
                     stop.first, stop.lon, stop.lat = first, centre_lon, centre_lat
-                stop.last, stop.finished = fix - 1, finished
+                stop.last, stop.finished, last_weight = fix - 1, finished, lasted
             first = fix
-        count += stop_weight > 0 and found[count].finished - time[found[count].first] >= min_duration
+        if stop_weight:
+            count += _settle(found[count], time, lon, lat, radius, min_duration, (stop_weight, last_weight))
     return count

@@ -35,12 +35,13 @@ def people_stages(settings: Preparation) -> list[Stage]:
     else:
         rules = (*_READING, "places.method")
         facts = _stage("Reading visits", 1, schemas.INPUT_VISITS, reads=polygons, files=("visits",), settings=rules)
+    sampling = ["seed"] * bool(settings.users.sample_users)
     visits = _stage(
         "Visits",
         1,
         *(schemas.VISITS, schemas.USERS, schemas.PLACES, schemas.TRANSITIONS),
         reads=(*facts.writes, *polygons),
-        settings=("timezone", "places", "users", "split", *["seed"] * bool(settings.users.sample_users)),
+        settings=("timezone", "stays.method", "places", "users", "split", *sampling),
     )
     pois = _stage(
         "POIs", 1, schemas.PLACE_POIS, reads=(schemas.PLACES,), files=("pois",), settings=_poi_rules(settings)

@@ -7,6 +7,7 @@ from ..core.progress import say
 from ..core.schemas import AREAS, FIX_DAYS, INPUT_VISITS, PLACES, STAYS, TRANSITIONS, USERS, VISITS
 from ..core.splits import HISTORY, TEST, TRAIN, describe_cuts
 from .areas import scheme_facts, scheme_of
+from .fallbacks import fallback_points
 from .frames import shard_of
 from .periods import outside_window, period_facts, period_of, time_cuts
 from .places import describe_places
@@ -37,10 +38,15 @@ def build(run: StageRunner) -> Findings:
         rows = assign_places(engine, rows, scheme, {"place_id": ""})
     rows = engine.saved(in_sequence(rows, given))
     rows, how = (rows, "as given") if "split" in given else _with_periods(rows, settings)
+    quality, fallbacks = {}, []
+    if from_fixes and settings.stays.method == "robust" and (fallbacks := sorted(fallback_points(rows).collect())):
+        read_stays, points = rows.count(), engine.spark.createDataFrame(fallbacks, "lon double, lat double")
+        rows = engine.saved(in_sequence(rows.join(points, ["lon", "lat"], "left_anti"), given))
+        quality["stays"] = {None: (left := rows.count()), "geolocation fallback": read_stays - left}
     users = engine.saved(judge_users(rows, run.read(FIX_DAYS) if from_fixes else None, settings, bool(given)))
     visits = engine.saved(of_kept_users(rows, users))
     places = describe_places(visits, scheme)
-    anchors = engine.saved(home_and_work(visits, settings.timezone))
+    anchors = engine.saved(home_and_work(visits, settings.timezone, settings.stays.method))
 
     run.write(VISITS, labelled(visits, anchors).sortWithinPartitions("shard", "user_id", "position"))
     run.write(USERS, users.join(anchors, "user_id", "left"))
@@ -49,7 +55,7 @@ def build(run: StageRunner) -> Findings:
     everyone, kept = users.agg(F.count("*"), F.count(F.when(F.col("kept"), 1))).collect()[0]
     say(f"  users: {kept:,} of {everyone:,} kept; split {how}")
     periods = period_facts(visits, F.col("ended_s"), "user_id", "started_at")
-    return Findings(facts={**scheme_facts(scheme), "split": how, **periods})
+    return Findings(quality, {**scheme_facts(scheme), "split": how, "fallbacks": list(map(list, fallbacks)), **periods})
 
 
 def in_sequence(rows: DataFrame, given: list[str]) -> DataFrame:

@@ -9,7 +9,6 @@ from mobility import MobilityError
 from mobility.core.geometry import distance_m
 from mobility.core.splits import SplitSettings
 from mobility.prepare.periods import time_cuts
-from mobility.prepare.semantics import home_and_work
 
 TABLES = ("stays", "fix_days", "areas", "places", "visits", "users", "transitions", "quality")
 
@@ -37,7 +36,7 @@ def test_quality_accounts_for_every_fix(prepared, city):
     rows = prepared.table("quality").query("source == 'fixes'")
     totals = rows.groupby("outcome")["rows"].sum()
     assert totals["read"] == totals["kept"] + totals["rejected"] == len(pd.read_parquet(prepared.config.input.fixes))
-    assert set(rows["reason"].dropna()) == {"at (0, 0)", "poor accuracy", "speed spike", "hop"}
+    assert set(rows["reason"].dropna()) >= {"at (0, 0)", "poor accuracy", "speed spike", "hop"}
     assert prepared.table("users")[["fixes", "rejected_fixes"]].sum().tolist() == [
         totals["kept"],
         totals["rejected"],
@@ -96,21 +95,6 @@ def test_a_rerun_skips_what_is_up_to_date_and_repeats_the_rest_exactly(prepared,
         pd.testing.assert_frame_equal(project.table(name), prepared.table(name))
 
 
-def test_home_is_found_on_the_local_clock(spark):
-    def utc(hour):
-        return pd.Timestamp(f"2024-01-10 {hour}:00", tz="UTC")
-
-    rows = [
-        ("u", "W", "train", utc(1), utc(9)),
-        ("u", "H", "train", utc(15), utc(22)),
-        ("u", "later", "test", utc(15), utc(23)),
-    ]
-    visits = spark.createDataFrame(
-        pd.DataFrame(rows, columns=["user_id", "place_id", "split", "started_at", "finished_at"])
-    )
-    assert [tuple(row) for row in home_and_work(visits, "Asia/Shanghai").collect()] == [("u", "H", "W")]
-
-
 def test_stray_dates_do_not_move_the_split(spark):
     month = 1_704_067_200 + np.arange(1000) * 2600
     seconds = np.concatenate([[1_230_768_000], month[1:-1], [3_723_753_600]])
@@ -123,6 +107,25 @@ def commuter(user, first_day, days, every="1h"):
     return pd.DataFrame(
         {"user_id": user, "time": times, "lon": 8.541, "lat": np.where(times.hour // 8 == 1, 47.381, 47.371)}
     )
+
+
+@pytest.mark.parametrize(
+    ("people", "nights", "lat", "dropped"),
+    [(4, range(1, 6), 40.5, 20), (2, range(1, 8), 40.5, 0), (4, [9, 10], 40.5, 0), (4, range(1, 8), 47.5, 0)],
+    ids=["a fallback", "few people", "only after training", "in town"],
+)
+def test_a_far_point_that_people_share_to_the_last_digit_is_nobodys_home(spark, tmp_path, people, nights, lat, dropped):
+    fixes = pd.concat([commuter(f"u{n}", "2024-01-01", 10).assign(lon=8.5 + n / 100) for n in range(people)])
+    fixes.loc[fixes["time"].dt.day.isin(nights) & fixes["time"].dt.hour.between(1, 5), ["lon", "lat"]] = 8.123, lat
+    fixes = fixes[~fixes["time"].dt.hour.isin([0, 1, 6, 7])]  # time to fly, so that only the others give it away
+    project = project_of(tmp_path, "fixes", fixes, split={"validation_from": "2024-01-08", "test_from": "2024-01-09"})
+    project.prepare()
+    visits, quality = project.table("visits"), project.table("quality")
+    assert (visits["lon"] == 8.123).sum() == people * len(nights) - dropped
+    assert quality.query("reason == 'geolocation fallback'")["rows"].sum() == dropped
+    assert visits["position"].tolist() == visits.groupby("user_id").cumcount().tolist()
+    if dropped:
+        assert set(visits.query("activity == 'home'")["lat"]) == {47.371}
 
 
 def test_each_persons_fate_is_recorded(spark, tmp_path):

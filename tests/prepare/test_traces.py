@@ -243,6 +243,11 @@ def test_a_stay_lies_where_the_time_was_spent_and_not_on_the_way_there():
     assert distance_m(*A[::-1], stays["lon"][0].as_py(), stays["lat"][0].as_py()) < 20
 
 
+def test_where_a_stay_lies_tells_nothing_of_the_next_fix():
+    soon, late = (analyse(*track((0, 0), (30, 50), (60, 90), later)).stays for later in ((62, 400), (500, 9000)))
+    assert soon["lat"].to_pylist() == pytest.approx(late["lat"].to_pylist(), abs=1e-12)
+
+
 @given(st.lists(st.tuples(st.sampled_from([1, 20, 45, 300, 1441]), st.sampled_from([0, 150, 250, 900, 90_000]))))
 def test_robust_stays_are_long_enough_and_never_overlap(steps):
     minutes = np.cumsum([0, *(step for step, _ in steps)])
