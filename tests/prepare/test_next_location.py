@@ -27,7 +27,7 @@ def truth(city):
 @pytest.mark.parametrize("activity", ["home", "work"])
 def test_the_citys_homes_and_workplaces_are_found(prepared, truth, activity):
     found = prepared.table("users").merge(prepared.table("places"), left_on=f"{activity}_place_id", right_on="place_id")
-    pairs = found.merge(truth[truth["activity"] == activity].drop_duplicates("user_id"), on="user_id")
+    pairs = found.merge(truth[truth["activity"] == activity].drop_duplicates("user_id", keep="last"), on="user_id")
     assert len(pairs) == 24
     assert distance_m(pairs["lon_x"], pairs["lat_x"], pairs["lon_y"], pairs["lat_y"]).max() < 100
 

@@ -70,7 +70,10 @@ def _plan(centres: np.ndarray, blocks: dict[str, np.ndarray], days: int, random:
             back_s = at_s + _travel_s(shop - base) + random.uniform(600, 3600)
             plan.extend([(at_s, "errand", shop), (back_s, kind, base)])
 
+    new_job_day = random.integers(days * 3 // 10 + 1) if random.random() < 0.25 else None
     for day in range(days):
+        if day == new_job_day:
+            work = favourites["office"][1]
         if day % 7 < 5:
             leave(day, rises_h, "work")
             if random.random() < 0.25:
