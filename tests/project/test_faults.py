@@ -87,9 +87,9 @@ def statuses(project):
     return sorted(run.info.status for run in runs)
 
 
-@pytest.mark.parametrize("engine", ["embedded", "jvm"])
-def test_ctrl_c_while_preparing_leaves_no_engine_and_whole_tables(project, finished, interrupt, engine):
-    assert interrupt(project, [*QUICK, "stays.radius_m=150", f"spark.engine={engine}"], DRAFT, how=signal.SIGINT)
+@pytest.mark.parametrize("kind", ["embedded", "jvm"])
+def test_ctrl_c_while_preparing_leaves_no_engine_and_whole_tables(project, finished, interrupt, kind):
+    assert interrupt(project, [*QUICK, "stays.radius_m=150", f"spark.engine={kind}"], DRAFT, how=signal.SIGINT)
     assert_whole(project, finished)
 
 
@@ -132,8 +132,9 @@ def test_a_run_that_is_killed_in_each_stage_in_turn_ends_as_an_unbroken_one(requ
     assert broken.run()["models"] == unbroken.run()["models"]
     assert broken.tables.names() == unbroken.tables.names()
     for name in unbroken.tables.names():
-        rows = (project.table(name) for project in (broken, unbroken))
-        pd.testing.assert_frame_equal(*(frame.map(str).value_counts().sort_index().to_frame() for frame in rows))
+        ours, theirs = broken.table(name), unbroken.table(name)
+        order = [column for column in ours.select_dtypes(exclude="float") if column != "vector"]
+        pd.testing.assert_frame_equal(*(rows.sort_values(order, ignore_index=True) for rows in (ours, theirs)))
     assert set(statuses(broken)) == {"FINISHED", "KILLED"}
     assert broken.workspace.report.exists()
     assert broken.model().get_raw_model().card == unbroken.model().get_raw_model().card
