@@ -33,6 +33,7 @@ def test_the_resolved_config_reads_back_as_itself(path):
         mode="json"
     )
     assert load_config(resolved).model_dump(mode="json") == resolved
+    assert repr(load_config(resolved).places) == repr(load_config(path).places)
 
 
 def test_mappings_without_a_name_take_their_tasks_and_share_a_workspace_only_with_their_input():

@@ -129,7 +129,7 @@ def has_rows_of(table: DeltaTable, known: Snapshot) -> bool:
 
 
 def _files(table: DeltaTable) -> dict[str, int]:
-    actions = pa.table(table.get_add_actions())
+    actions = pa.RecordBatchReader.from_stream(table.get_add_actions()).read_all()  # pa.table would import pandas
     names = (path.rpartition("/")[2] for path in actions["path"].to_pylist())
     return dict(zip(names, actions["size_bytes"].to_pylist(), strict=True))
 

@@ -31,4 +31,5 @@ Share = Annotated[float, Field(ge=0, le=1)]
 class Settings(BaseModel):
     """Immutable, and an unknown key is an error."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    # Defaults are validated, so that spelling one out, as 200.0 for 200, changes no digest.
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, validate_default=True)

@@ -2,8 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-
-import pyarrow as pa
+from typing import Any
 
 from ..core.progress import say
 from ..core.schemas import QUALITY
@@ -25,7 +24,7 @@ def added_up(parts: Iterable[Iterable[tuple[str | None, int]]]) -> Counter[str |
     return counts
 
 
-def account_of(counts: Iterable[tuple[str, str | None, int]]) -> pa.Table:
+def account_of(counts: Iterable[tuple[str, str | None, int]]) -> dict[str, Any]:
     """Show and tabulate (source, reason, rows). A later stage that rejects rows takes them off those kept."""
     by_source: dict[str, Counter[str | None]] = defaultdict(Counter)
     for source, reason, rows in counts:
@@ -36,7 +35,7 @@ def account_of(counts: Iterable[tuple[str, str | None, int]]) -> pa.Table:
         account += [(source, "read", None, read), (source, "kept", None, kept)]
         account += [(source, "rejected", reason, rows) for reason, rows in by_reason.items()]
         say(f"  {source}: {read:,} read = {kept:,} kept" + "".join(f" + {n:,} {why}" for why, n in by_reason.items()))
-    return pa.table(list(zip(*account, strict=True)), schema=QUALITY.schema)
+    return dict(zip(QUALITY.schema.names, zip(*account, strict=True), strict=True))
 
 
 def check_enough_kept(source: str, counts: Counts, max_rejected_share: float) -> None:

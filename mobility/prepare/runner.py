@@ -141,11 +141,11 @@ class StageRunner:
 
     def _record_quality(self, counts: list[tuple[str, str | None, int]]) -> None:
         account = account_of(counts)
-        digest = fingerprint(account.to_pydict())
+        digest = fingerprint(account)
         if record := self.tables.unchanged("Quality", digest):
             self._adopt("Quality", record)
         else:
-            self.write(QUALITY, account)
+            self.write(QUALITY, pa.table(account, schema=QUALITY.schema))
             self.tables = self.tables.with_stage("Quality", StageRecord(digest=digest), [QUALITY.name])
 
     @contextmanager
