@@ -96,6 +96,13 @@ REGIONS = Table(
         **{"train_departures": COUNT, "train_arrivals": COUNT, "recent_arrivals": REAL, "geometry": WKB},
     },
 )
+DOCK_ALIASES = Table(
+    "dock_aliases",
+    {
+        **{"region_id": TEXT, "station_id": TEXT, "name": TEXT, **_POSITION},
+        **{"split": TEXT, "last_seen_at": INSTANT, "alias": TEXT, "shard": COUNT},
+    },
+)
 FLOWS = Table(
     "flows",
     {

@@ -11,9 +11,10 @@ from deltalake import DeltaTable, QueryBuilder
 
 from ..errors import MobilityError
 from . import delta, storage
+from .aliases import with_dock_ids
 from .manifest import COMMITTED, DRAFT, Manifest, StageRecord
 from .migration import manifest_of_format_1
-from .schemas import Table
+from .schemas import DOCK_ALIASES, TRIPS, Table
 
 _BATCHES = {"datafusion.execution.batch_size": "262144"}
 
@@ -170,9 +171,13 @@ class Tables:
             periods = self.periods(name)
             session.register(f"stored_{name}" if periods else name, self.open(name))
             if periods:
+                stored = f"stored_{name}"
+                if name == TRIPS.name and self.has(DOCK_ALIASES.name) and self.facts(DOCK_ALIASES.name)["has_aliases"]:
+                    session.register("stored_aliases", self.open(DOCK_ALIASES.name))
+                    stored = with_dock_ids(stored, "stored_aliases")
                 # A union, unlike CASE, lets a query for one period skip the others' files.
                 view = " UNION ALL ".join(
-                    f"SELECT *, '{period}' AS split FROM stored_{name} WHERE {rows}" for period, rows in periods.items()
+                    f"SELECT *, '{period}' AS split FROM {stored} WHERE {rows}" for period, rows in periods.items()
                 )
                 session.execute(f"CREATE VIEW {name} AS {view.format(epoch_seconds='to_unixtime')}").read_all()
         return pa.RecordBatchReader.from_stream(session.execute(sql))

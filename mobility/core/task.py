@@ -85,6 +85,8 @@ class Task:
     # By model: a label and the settings that it changes. Other models leave out each value of `without` in turn.
     ablations: Mapping[str, Mapping[str, dict[str, Any]]] = field(default_factory=dict)
     studies: Mapping[str, Callable[[StudyDesign], Iterator[Variant]]] = field(default_factory=dict)  # further ones
+    # Its module `comparison` has `scores_on_shared(tables, new, old)`, for models whose places differ.
+    compares_on_shared: bool = False
 
     def module(self, name: str) -> ModuleType:
         return import_module(f"{self.package}.{name}")

@@ -7,10 +7,11 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from ..core.geometry import METRES_PER_DEGREE, PlaceScheme, distance_m
-from ..core.schemas import REGION_POIS, REGIONS, TRIPS
+from ..core.schemas import DOCK_ALIASES, REGION_POIS, REGIONS, TRIPS
 from ..engines.spark.engine import Engine
 from ..sources.pois import read_pois
 from .areas import scheme_of
+from .docks import with_docks
 from .frames import ratio
 from .regions import COUNTS, training_ends
 from .runner import Findings, StageRunner
@@ -26,6 +27,7 @@ def build(run: StageRunner) -> Findings:
         return Findings()
     pois, counts = read_pois(run.files["pois"], run.settings.input, run.settings.timezone)
     trips, regions = with_periods(run.read(TRIPS), run.tables.periods(TRIPS.name)), run.tables.read(REGIONS.name)
+    trips = with_docks(trips, run.read(DOCK_ALIASES) if run.tables.facts(REGIONS.name)["has_aliases"] else None)
     scheme = scheme_of(run.tables, run.tables.facts(REGIONS.name)["places"])
     run.write(REGION_POIS, pois_of_regions(run.engine, trips, regions, pois, scheme, run.settings.pois))
     return Findings({"pois": counts})

@@ -20,6 +20,7 @@ from ..engines.spark.engine import Engine, to_arrow
 from ..errors import MobilityError
 from .areas import scheme_of
 from .boundary import within_robust_extent
+from .docks import with_docks, write_aliases
 from .flows import count_flows
 from .frames import most_common
 from .periods import period_facts
@@ -43,11 +44,12 @@ def build(run: StageRunner) -> Findings:
         trips.where(in_city), settings.split, settings.trips.split_each_hour, settings.timezone
     )
     periods = {name: f"{rows} AND {in_city}" for name, rows in periods.items()}
-    trips = with_periods(trips, periods)
+    aliases = write_aliases(run, trips.where(in_city), periods)
+    trips, facts["has_aliases"] = with_docks(with_periods(trips, periods), aliases), aliases is not None
     kept = trips.count() if settings.split.train_days else inside
     facts |= period_facts(trips, F.unix_seconds("started_at"), "started_at", "origin_id", "destination_id")
 
-    regions, facts["region_choice"] = _choose(run, trips, facts)
+    regions, facts["region_choice"] = _choose(run, trips, facts, aliases)
     ids = regions["region_id"].to_pylist()
     if not ids:
         raise MobilityError(
@@ -65,8 +67,10 @@ def build(run: StageRunner) -> Findings:
     return Findings({"trips": left_out}, facts, {TRIPS.name: periods})
 
 
-def _choose(run: StageRunner, trips: DataFrame, facts: dict[str, Any]) -> tuple[pa.Table, dict[str, Any]]:
-    """The last run's regions while they carry half the traffic of today's busiest; and how they were chosen."""
+def _choose(
+    run: StageRunner, trips: DataFrame, facts: dict[str, Any], aliases: DataFrame | None
+) -> tuple[pa.Table, dict[str, Any]]:
+    """The last run's regions and new ones, while they carry half the traffic of today's busiest; and their origin."""
     rules, stored = run.settings.regions, run.tables.facts(TRIPS.name)
     scheme, scheme_facts = (
         scheme_of(run.tables, stored["places"]),
@@ -79,11 +83,25 @@ def _choose(run: StageRunner, trips: DataFrame, facts: dict[str, Any]) -> tuple[
     # They must have been chosen by the same rules, and on no trip that is now held out.
     if earlier and earlier["rules"] == choice["rules"] and earlier["until"] < (facts["validation_from"] or 0):
         with suppress(MobilityError):  # something else has changed the table
-            same = same_regions(run.engine, places, scheme, run.tables.read(REGIONS.name))
-            if 2 * _traffic(same) >= _traffic(busiest):
-                say("  Keeping the last run's regions; regions.refit=true chooses them again")
-                return same, earlier
+            last = run.tables.read(REGIONS.name)
+            if aliases is not None:  # some may have turned out to be one dock
+                last = last.filter(pc.is_in(last["region_id"], to_arrow(aliases.select("region_id"))["region_id"]))
+            same = same_regions(run.engine, places, scheme, last)
+            regions = with_newcomers(same, busiest, rules.count)
+            if 2 * _traffic(regions) >= _traffic(busiest):
+                joined = len(set(regions["region_id"].to_pylist()) - set(same["region_id"].to_pylist()))
+                news = f", and adding {joined}" if joined else ""
+                say(f"  Keeping the last run's regions{news}; regions.refit=true chooses them again")
+                return regions, choice if joined else earlier
     return busiest, choice
+
+
+def with_newcomers(kept: pa.Table, busiest: pa.Table, count: int) -> pa.Table:
+    """The busiest other places join while there is room. Regions with no training trip left make room for them."""
+    in_use = pc.greater(pc.add(kept["train_departures"], kept["train_arrivals"]), 0)
+    new = busiest.filter(pc.invert(pc.is_in(busiest["region_id"], kept["region_id"])))
+    new = new.select(kept.column_names).cast(kept.schema)
+    return _ranked(pa.concat_tables([kept.filter(in_use), new, kept.filter(pc.invert(in_use))])[:count])
 
 
 def _traffic(regions: pa.Table) -> int:
@@ -117,8 +135,9 @@ def place_traffic(trips: DataFrame, scheme: PlaceScheme, only_areas: bool, train
     places = training_ends(trips).groupBy("region_id").agg(*totals)
     if scheme.method == "given":
         # Dockless bikes report their own position, and docks get moved and renamed: take the usual one.
-        for columns in (["lon", "lat"], ["name"]):
-            places = places.join(most_common(training_ends(trips, *columns), "region_id", columns), "region_id", "left")
+        ends = training_ends(trips, "lon", "lat", "name")
+        middles = ends.groupBy("region_id").agg(*(F.median(axis).alias(axis) for axis in ("lon", "lat")))
+        places = places.join(middles, "region_id").join(most_common(ends, "region_id", ["name"]), "region_id", "left")
     return places.where(~F.col("region_id").startswith("h3:")) if only_areas else places
 
 
@@ -129,18 +148,25 @@ def busiest_regions(places: DataFrame, scheme: PlaceScheme, count: int) -> pa.Ta
 
 def same_regions(engine: Engine, places: DataFrame, scheme: PlaceScheme, earlier: pa.Table) -> pa.Table:
     """An earlier run's regions with today's traffic, which may be none."""
-    known = engine.from_arrow(earlier.select(["region_id", "name", "lon", "lat"]))
-    totals = ["train_departures", "train_arrivals", "recent_arrivals"]
-    return _as_regions(
-        to_arrow(known.join(places.select("region_id", *totals), "region_id", "left").fillna(0, totals)), scheme
-    )
+    labels, totals = ["name", "lon", "lat"], ["train_departures", "train_arrivals", "recent_arrivals"]
+    known = engine.from_arrow(earlier.select(["region_id", *labels]).rename_columns({x: f"last_{x}" for x in labels}))
+    latest = (F.coalesce(x, f"last_{x}").alias(x) for x in labels if x in places.columns)
+    same = known.join(places, "region_id", "left").select("region_id", *latest, *totals)
+    return _as_regions(to_arrow(same.fillna(0, totals)), scheme)
+
+
+def _ranked(regions: pa.Table) -> pa.Table:
+    """By training origins plus destinations, and then by id."""
+    busy = pc.add(regions["train_departures"], regions["train_arrivals"])
+    top = regions.append_column("busy", busy).sort_by([("busy", "descending"), ("region_id", "ascending")])
+    others = [name for name in regions.column_names if name != "rank"]
+    return top.select(others).append_column("rank", [np.arange(1, len(top) + 1)])
 
 
 def _as_regions(places: pa.Table, scheme: PlaceScheme) -> pa.Table:
-    """The `regions` table, ranked by training origins plus destinations, and then by id."""
-    busy = pc.add(places["train_departures"], places["train_arrivals"])
-    top = places.append_column("busy", busy).sort_by([("busy", "descending"), ("region_id", "ascending")])
-    columns: dict[str, object] = {name: top[name] for name in top.column_names} | {"rank": np.arange(1, len(top) + 1)}
+    """The `regions` table."""
+    top = _ranked(places)
+    columns: dict[str, object] = {name: top[name] for name in top.column_names}
     ids = np.array(top["region_id"].to_pylist(), object)
     if scheme.method == "given":
         lon, lat = np.asarray(top["lon"]), np.asarray(top["lat"])

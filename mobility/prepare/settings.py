@@ -61,7 +61,7 @@ class RegionRules(SchemeRules):
     # auto: polygons if zones are given, else stations if the files name them, else the paper's grid.
     method: Literal["auto", "grid", "h3", "blocks", "polygons", "stations"] = "auto"
     count: int = Field(default=2000, ge=2, le=10_000)  # the busiest; models hold a number for every pair
-    refit: bool = False  # choose them again, though earlier models can then not be compared
+    refit: bool = False  # choose them afresh, and not from the last run's
 
 
 class UserRules(Settings):

@@ -61,8 +61,8 @@ def trip_stages(settings: Preparation) -> list[Stage]:
     )
     regions = _stage(
         "Regions and flows",
-        1,
-        *(schemas.REGIONS, schemas.FLOWS),
+        2,
+        *(schemas.REGIONS, schemas.FLOWS, schemas.DOCK_ALIASES),
         reads=trips.writes,
         settings=("split", "trips", "regions.count", "regions.refit"),
     )

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from ..core.clock import DAY_S, HOUR_S, WEEK_HOURS, hour_of_week, local_seconds
@@ -60,9 +60,18 @@ def split_trips(
 
 def with_periods(trips: DataFrame, periods: dict[str, str]) -> DataFrame:
     """The trips that are in a period, with it as `split`."""
-    rows = {name: F.expr(sql.format(epoch_seconds="unix_seconds")) for name, sql in periods.items()}
-    period = F.when(rows[TRAIN], TRAIN).when(rows[VALIDATION], VALIDATION).otherwise(TEST)
-    return trips.where(rows[TRAIN] | rows[VALIDATION] | rows[TEST]).withColumn("split", period)
+    rows = _conditions(periods)
+    return trips.where(rows[TRAIN] | rows[VALIDATION] | rows[TEST]).withColumn("split", period_in(periods))
+
+
+def period_in(periods: dict[str, str]) -> Column:
+    """What is not held out counts as training, even outside a rolling window."""
+    rows = _conditions(periods)
+    return F.when(rows[VALIDATION], VALIDATION).when(rows[TEST], TEST).otherwise(TRAIN)
+
+
+def _conditions(periods: dict[str, str]) -> dict[str, Column]:
+    return {name: F.expr(sql.format(epoch_seconds="unix_seconds")) for name, sql in periods.items()}
 
 
 def watched_quarters(starts_s: np.ndarray, counts: np.ndarray, timezone: str, cuts: list[float]) -> np.ndarray:

@@ -48,10 +48,15 @@ def promote_if_better(
     except MobilityError as error:
         return promote(f"version {incumbent} no longer loads ({error})")
     card, validation_from = Card.load(folder), tables.facts(task.split_table)["validation_from"]
+    challenger, on_shared = task.predictor(folder), None
     if (champion.card.task, champion.card.question) != (card.task, card.question):
-        return incomparable("it has other places or other inputs")
+        if task.compares_on_shared and champion.card.task == card.task:
+            on_shared = task.module("comparison").scores_on_shared(tables, challenger, champion)
+        if not on_shared:
+            return incomparable("it has other places or other inputs")
     if champion.card.train_rows != card.train_rows and champion.card.trained_until >= validation_from:
         return incomparable("it may have trained on the new validation rows")
-    new, old = score(task.predictor(folder)), score(champion)
+    new, old = on_shared or (score(challenger), score(champion))
     scores = f"validation score {new:.4f} for version {version}, {old:.4f} for version {incumbent}"
+    scores += ", on the regions that both have" * bool(on_shared)
     return promote(scores) if new >= old else f"Version {incumbent} stays the champion: {scores}."

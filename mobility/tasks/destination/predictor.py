@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.clock import HOUR_S, epoch_seconds, hour_of_week, local_seconds
+from ...core.docks import Docks
 from ...core.geometry import PlaceScheme
 from ...errors import MobilityError
 from ...learning.metrics import best_columns
@@ -21,6 +22,7 @@ from .rates import median_wait_s
 from .regions import Regions
 from .samples import History, Trips
 from .settings import MODELS
+from .stations import dock_ids, load_stations
 
 
 class Predictor:
@@ -43,6 +45,7 @@ class Predictor:
         arrays = load_arrays(folder)
         self.rates, self.inside_share = arrays.pop("rates"), arrays.pop("inside_share")
         self.regions = Regions(**arrays)
+        self.docks = load_stations(folder, self.regions) if self.scheme.method == "given" else Docks()
         settings = MODELS[self.card.model["name"]](**self.card.model)
         self.model: Forecaster = settings.implemented_in(__package__, to_serve=True)(self.regions, settings)
         self.model.load(load_weights(folder))
@@ -120,6 +123,16 @@ class Predictor:
         targets = trips[trips.between_regions(len(self.regions))]
         return float(self.model.true_log_probabilities(targets, History(trips, len(self.regions))).sum()), len(targets)
 
+    def score_among(self, rows: pa.Table, region_ids: list[str]) -> tuple[float, float]:
+        """As `score_validation`, as if the model had only these of its regions."""
+        trips, total = Trips.of(rows, self.regions, self.card.timezone), 0.0
+        among = np.append(np.isin(self.regions.ids, region_ids), False)
+        targets = trips[trips.from_region & among[trips.origin] & among[trips.destination]]
+        for asked, row, scores in self.model.forecasts(targets, History(trips, len(self.regions))):
+            whole = np.log(np.exp(scores) @ among[:-1])
+            total += np.sum(scores[row, targets.destination[asked]] - whole[row], dtype=np.float64)
+        return float(total), len(targets)
+
     def _placed(self, trips: pa.Table) -> pa.Table:
         """Add the place ids that `prepare` would, and a position for origins known only by their zone."""
         columns = {name: trips[name] for name in ("started_at", "finished_at")}
@@ -128,9 +141,7 @@ class Predictor:
             located = ~np.isnan(lon + lat)
             ids = np.array(pc.coalesce(trips[f"{end}_zone"], trips[f"{end}_name"]).to_pylist(), object)
             if self.scheme.method == "given":
-                id_of_name = dict(zip(self.regions.names, self.regions.ids, strict=True)) | {None: None}
-                by_name = np.asarray(trips[f"{end}_zone"].is_null())
-                ids[by_name] = [id_of_name.get(name, name) for name in ids[by_name]]
+                ids = dock_ids(self.docks, trips[f"{end}_zone"], trips[f"{end}_name"], lon, lat)
             else:
                 ids[located] = self.scheme.assign(lon[located], lat[located])
             columns[f"{end}_id"] = pa.array(ids, pa.string())

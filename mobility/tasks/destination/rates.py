@@ -89,7 +89,7 @@ def median_wait_s(rates: np.ndarray, origin: np.ndarray, hour: np.ndarray, into_
 
 @dataclass
 class RateErrors:
-    """Scores rates on the test period."""
+    """Scores rates on a held-out period."""
 
     rates: np.ndarray
     errors: np.ndarray = field(default_factory=lambda: np.zeros(2))  # seconds, and waits

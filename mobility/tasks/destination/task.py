@@ -53,4 +53,5 @@ DESTINATION = Task(
     papers_models=("tprm", "random", "decision-tree", "linear", "random-forest", "flow"),
     sweep={"width": [32, 64, 128, 256, 512]},
     studies={"robustness": _robustness},
+    compares_on_shared=True,
 )

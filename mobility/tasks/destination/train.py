@@ -29,6 +29,7 @@ from .rates import RateErrors, fit_rates, slot_average
 from .regions import Regions
 from .samples import History, Trips, own_parts
 from .settings import CountsSettings
+from .stations import save_stations
 from .vectors import region_vectors
 
 OUR_FUNCTIONS = "nmf"
@@ -71,6 +72,7 @@ def train(job: Job, plan: Regions, worker: Worker, out: Path) -> Result:
             out / "model",
             {**asdict(plan), "rates": rates["low-rank"].astype(np.float32), "inside_share": inside_share},
         )
+        save_stations(out / "model", job.tables)
         save_weights(out / "model", model.weights)
     return Result(metrics, curves, holds_user_data=False)
 
@@ -91,6 +93,7 @@ def _score(models: dict[str, Forecaster], rates: dict[str, np.ndarray], dataset:
     job, worker, regions = dataset.job, dataset.worker, dataset.regions
     sums = {period: {name: MetricSums() for name in models} for period in (VALIDATION, TEST)}
     waits = {name: RateErrors(rate) for name, rate in rates.items()}
+    last = TEST if dataset.flows.totals[TEST].sent.any() else VALIDATION  # the period whose scores are shown
     reads_history = any(model.reads_history for model in models.values())
     where = f"(split != '{TRAIN}' OR {dataset.recent})" if reads_history else f"split != '{TRAIN}'"
     with ExitStack() as files:
@@ -113,18 +116,18 @@ def _score(models: dict[str, Forecaster], rates: dict[str, np.ndarray], dataset:
                         )
                         writer.write_table(table)
             for each in waits.values():
-                each.add(every[np.asarray(pc.equal(part["split"], TEST))], job.timezone)
+                each.add(every[np.asarray(pc.equal(part["split"], last))], job.timezone)
 
     scored = {period: {name: each.metrics(worker) for name, each in of.items()} for period, of in sums.items()}
     between_count, count = worker.total(sums[TEST]["counts"].counts)
-    test = dataset.flows.totals[TEST]
+    inside, every_trip = worker.total(sums[last]["counts"].counts)
     return {
         "test_samples": int(between_count),
         "models": scored[TEST] if between_count else {},
         "validation": scored[VALIDATION],
         "test_trips": int(count),
-        "shares": {"outside_regions": float(1 - between_count / count) if count else 0.0},
-        "departures": {name: each.metrics(test, worker) for name, each in waits.items() if test.departures.any()},
+        "shares": {"outside_regions": float(1 - inside / every_trip)},
+        "departures": {name: each.metrics(dataset.flows.totals[last], worker) for name, each in waits.items()},
     }
 
 
