@@ -152,18 +152,14 @@ def test_a_misread_input_replaces_nothing(request, tmp_path, good, key, table, u
     assert DeltaTable(project.tables.path(table)).count() == DeltaTable(good.tables.path(table)).count()
 
 
-def test_replaced_versions_go_after_seven_days(copy_of_prepared):
+def test_replaced_versions_go_after_seven_days(copy_of_prepared, monkeypatch):
     project = reopened(copy_of_prepared(), "split.test=0.3")
     folder = Path(project.tables.path("visits"))
     old = set(folder.glob("*.parquet"))
     project.prepare()
     assert all(file.exists() for file in old)
-    then_s = time.time() - 8 * 86400
-    for commit in sorted(folder.glob("_delta_log/*.json")):
-        actions = [json.loads(line) for line in commit.read_text().splitlines()]
-        for action in (action["remove"] for action in actions if "remove" in action):
-            action["deletionTimestamp"] = int(then_s * 1000)
-        commit.write_text("\n".join(map(json.dumps, actions)))
+    monkeypatch.setattr(delta, "KEEP_HOURS", delta.KEEP_HOURS - 7 * 24)
+    then_s = time.time() - 7 * 86400 - 60
     for file in folder.rglob("*"):
         os.utime(file, (then_s, then_s))
     rows = project.table("visits")

@@ -78,6 +78,7 @@ def _build(conf: dict[str, object], settings: SparkSettings) -> SparkSession:
         "spark.sql.extensions": _DELTA_EXTENSION,
         "spark.sql.catalog.spark_catalog": _DELTA_CATALOG,
         "spark.ui.showConsoleProgress": False,
+        "spark.databricks.delta.writeChecksumFile.enabled": False,  # it costs a job, and outlives its log
         "spark.sql.execution.arrow.pyspark.enabled": True,
     }
     return SparkSession.builder.config(map={**needed, **conf, **settings.conf}).getOrCreate()  # type: ignore[dict-item]
