@@ -36,8 +36,8 @@ def count_flows(engine: Engine, trips: DataFrame, region_ids: list[str], trip_co
             "destination": F.expr(f"key div {per_pair}") % len(ids),
         }
     )
-    for end in ENDS:
-        flows = flows.join(F.broadcast(numbered.toDF(f"{end}_id", end)), end, "inner")
+    for end in ENDS:  # after an inner join, Sail would take the flows for the small side and hold them in memory
+        flows = flows.join(F.broadcast(numbered.toDF(f"{end}_id", end)), end, "left")
     period = F.col("key") % len(_PERIODS)
     return flows.select(
         F.when(period == 0, TRAIN).when(period == 1, VALIDATION).otherwise(TEST).alias("split"),
