@@ -37,7 +37,7 @@ def through_each_door(config: Path, *score: str) -> Iterator[Case]:
     queries = config.with_suffix(".csv")
     yield Case("prepare", "CLI", ("mobility", "prepare", config))
     yield Case("prepare", "spark-submit", (*SUBMIT, ROOT / "jobs/prepare.py", config, second))
-    yield Case("train", "CLI, in process", ("mobility", "train", config, "ray.workers=0"))
+    yield Case("train", "CLI, in process", ("mobility", "train", config))
     yield Case("train", "Ray", (PYTHON, ROOT / "ray_train/train.py", config, second))
     yield Case("report", "CLI", ("mobility", "report", config))
     yield Case("run again", "CLI", ("mobility", "run", config))

@@ -28,7 +28,7 @@ def measure(*command: object, limit_s: float = math.inf, **options) -> tuple[flo
         with suppress(psutil.Error):
             peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
         with suppress(psutil.TimeoutExpired):
-            if code := process.wait(0.25):
+            if code := process.wait(0.1):
                 raise subprocess.CalledProcessError(code, process.args)
             return time.perf_counter() - started, peak / 1e9
         if (seconds := time.perf_counter() - started) > limit_s or psutil.virtual_memory().percent > 90:

@@ -17,7 +17,6 @@ from tempfile import TemporaryDirectory
 from timeit import repeat
 from urllib.request import Request, urlopen
 
-import pandas as pd
 import psutil
 from measure import end
 
@@ -32,16 +31,17 @@ def timed(name: str) -> Iterator[None]:
 
 
 def stays(config: str, *overrides: str) -> None:
-    from mobility.prepare.next_location import prepare_stays
-    from mobility.prepare.pipeline import running
+    from mobility.prepare.runner import StageRunner
 
     project = mobility.open(config, *overrides)
-    with project.workspace.locked(), running(project.config, project.workspace) as run:
-        prepare_stays(run)
+    stages = [stage for stage in project.task.stages(project.config) if stage.title == "Stays"]
+    with project.workspace.locked():
+        StageRunner(stages, project.config, project.workspace).run()
 
 
 def node2vec(config: str, edges_out: str) -> None:
     import gensim  # noqa: F401  (imports are timed on neither side)
+    import pandas as pd
 
     from mobility.project.training import job_of
     from mobility.tasks.next_location.graphs import place_graph
@@ -63,6 +63,8 @@ def node2vec(config: str, edges_out: str) -> None:
 
 def serve(config: str, queries: str) -> None:
     """MLflow's own server, on loopback, asked in CSV."""
+    import pandas as pd
+
     project, rows = mobility.open(config), pd.read_csv(queries, dtype=str)
     one = rows[rows["user_id"] == rows["user_id"][0]] if "user_id" in rows else rows[:1]
     one, everyone = (frame.to_csv(index=False).encode() for frame in (one, rows))

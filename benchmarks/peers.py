@@ -1,6 +1,7 @@
 """The peers' side of each comparison. It runs in an environment of its own, since node2vec needs NumPy 1.
 
 python benchmarks/peers.py stays FIXES OUT JOBS     FIXES is a folder of GeoLife's .plt files, or of Parquet
+python benchmarks/peers.py fastmob FIXES OUT
 python benchmarks/peers.py node2vec EDGES
 """
 
@@ -10,11 +11,10 @@ import time
 import warnings
 from pathlib import Path
 
-import pandas as pd
-
 
 def stays(folder: str, out: str, jobs: str) -> None:
     import geopandas
+    import pandas as pd
     import trackintel
 
     if any(Path(folder).glob("*.parquet")):
@@ -29,10 +29,26 @@ def stays(folder: str, out: str, jobs: str) -> None:
     found.to_parquet(out)
 
 
+def fastmob(folder: str, out: str) -> None:
+    """At its best: in polars, with integer ids and naive times, and no cleaning."""
+    import polars as pl
+    from fastmob.preprocessing import stay_locations
+
+    columns = {
+        "uid": pl.col("user_id").cast(pl.Int64),
+        "datetime": pl.col("time").dt.replace_time_zone(None),
+        "lng": pl.col("lon").cast(pl.Float64),
+        "lat": pl.col("lat").cast(pl.Float64),
+    }
+    fixes = pl.scan_parquet(f"{folder}/*.parquet").select(**columns).collect()
+    stay_locations(fixes, 45, 0.2, no_data_for_minutes=1440).write_parquet(out)
+
+
 def node2vec(edges: str) -> None:
     """With remvl's settings, on every core."""
     import gensim  # noqa: F401  (imports are timed on neither side)
     import networkx
+    import pandas as pd
     from node2vec import Node2Vec
 
     graph = networkx.DiGraph()
@@ -46,4 +62,4 @@ def node2vec(edges: str) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    {"stays": stays, "node2vec": node2vec}[sys.argv[1]](*sys.argv[2:])
+    {"stays": stays, "fastmob": fastmob, "node2vec": node2vec}[sys.argv[1]](*sys.argv[2:])
