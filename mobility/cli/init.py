@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -36,6 +37,7 @@ _NOTES = {
     "zones": "these polygons are the places or regions",
     "boundary": "trips outside it are rejected",
 }
+_ROWS_PER_VOTE = 1000
 _BOUNDARY_POLYGONS = 10  # more than this are zones
 
 
@@ -175,9 +177,11 @@ def _zone_of(source: Source, inputs: dict[str, str]) -> str:
     from tzfpy import get_tz
 
     zones = Counter[str]()
-    for piece in source.pieces[:: len(source.pieces) // 100 + 1]:
-        if (rows := piece.first_rows(source.layout)) and (centre := centre_of(rows)) is not None:
-            zones[get_tz(*centre.tolist())] += piece.part.estimated_rows
+    for piece in source.pieces[:: len(source.pieces) // 12 + 1]:
+        for rows in islice(piece.read(source.layout), 1):
+            for start in range(0, len(rows), _ROWS_PER_VOTE):
+                if (centre := centre_of(rows[start : start + _ROWS_PER_VOTE])) is not None:
+                    zones[get_tz(*centre.tolist())] += min(_ROWS_PER_VOTE, len(rows) - start)
     if not zones and "zones" in inputs:
         polygons = shapes.read_features(list_shapes(inputs["zones"])[0], "multipolygons").shapes
         zones[get_tz(*np.median(shapely.get_coordinates(polygons), axis=0).tolist())] = 1

@@ -29,7 +29,7 @@ def check_axes(samples: list[tuple[Part, pa.Table]], timezone: str) -> None:
                 f"{part.file.uri} has x and y such as {lon:.4g}, {lat:.4g}, far from the other files' longitudes and "
                 "latitudes. If it is another kind of data, name the right files with a pattern, such as */gps/*.csv."
             )
-    swapped = [(part, centre) for part, centre in located if _looks_swapped(*centre, timezone)]
+    swapped = [(part, centre) for part, centre in located if _looks_swapped(centre[0], centre[1], timezone)]
     # Somebody may travel to the mirror image of the study area, but hardly to that of the very same city.
     others = np.array([centre for _, centre in located])
     mirrored = [(p, c) for p, c in swapped if np.abs(others - c[::-1]).max(axis=1).min() < _NEAR_DEGREES]

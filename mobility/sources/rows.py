@@ -11,7 +11,19 @@ from ..core.clock import DAY_S, INSTANT
 from ..core.splits import HISTORY, TEST, TRAIN, VALIDATION
 from .layouts import Layout
 from .times import Clock, as_instants, as_span, as_track_times, with_date
-from .values import IDS, NO_ID, NO_VALUE, as_amounts, as_coordinates, as_flags, as_ids, as_text, plain, to_numpy
+from .values import (
+    IDS,
+    NO_ID,
+    NO_VALUE,
+    as_amounts,
+    as_coordinates,
+    as_flags,
+    as_ids,
+    as_text,
+    as_zone_ids,
+    plain,
+    to_numpy,
+)
 
 REASON = "reject_reason"
 EMPTY_ROW = "empty row"
@@ -57,7 +69,7 @@ def typed_rows(raw: Columns, layout: Layout, clock: Clock) -> pa.Table:
         elif name == "user_id":
             typed[name] = as_ids(values, NO_ID).cast(stored)
         elif kind == "text":
-            typed[name] = (as_text if pa.types.is_string(values.type) else as_ids)(values, NO_VALUE).cast(stored)
+            typed[name] = as_zone_ids(values) if name.endswith("_zone") else as_text(values, NO_VALUE)
         else:
             typed[name] = as_flags(values)
     if "split" in raw:

@@ -26,7 +26,7 @@ from ..errors import MobilityError
 from .files import LAYER, OSM, File
 from .layouts import ROADS, ZONES, Layout, comparable
 from .settings import InputSettings
-from .values import as_text, plain, to_numpy
+from .values import as_text, as_zone_ids, plain, to_numpy
 
 _MAIN_ROADS = ("motorway", "trunk", "primary", "secondary", "tertiary")
 DRIVABLE = (*_MAIN_ROADS, *(f"{road}_link" for road in _MAIN_ROADS))
@@ -203,7 +203,7 @@ def read_zones(files: list[File], settings: InputSettings) -> pa.Table:
         say(f"  Zone ids of {file.relative}: {column or 'row numbers'}")
         ids = features.attributes[column].combine_chunks() if column else pa.array(range(len(features.shapes)))
         zone_names = [None] * len(ids) if labels is None else as_text(labels).to_pylist()
-        for zone_id, name, shape in zip(as_text(ids).to_pylist(), zone_names, features.shapes, strict=True):
+        for zone_id, name, shape in zip(as_zone_ids(ids).to_pylist(), zone_names, features.shapes, strict=True):
             if shape is None or not shape.area:
                 continue
             if zone_id is None or (zone_id in earlier and "zone_id" not in settings.columns):

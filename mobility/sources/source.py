@@ -55,7 +55,7 @@ class Piece:
     def read(self, layout: Layout) -> Iterator[pa.Table]:
         """Typed rows, in the file's order."""
         with naming(self.part.file):
-            tables = filter(len, self.part.read())
+            tables: Iterator[pa.Table] = filter(len, self.part.read())
             if "time" in self.part.columns and self.clock.of("time").timezone != "UTC":
                 tables = self._with_whole_nights(tables)
             for table in tables:

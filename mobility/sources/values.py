@@ -52,6 +52,12 @@ def as_ids(values: pa.Array, missing: Sequence[str]) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(indices, ids.dictionary, safe=False)
 
 
+def as_zone_ids(values: pa.Array) -> pa.Array:
+    """Trips and maps must agree on them, and pandas writes 7 as 7.0 in a column with gaps."""
+    ids = as_ids(values, NO_VALUE)
+    return pc.replace_substring_regex(ids.dictionary, r"^(\d+)\.0$", r"\1").take(ids.indices)
+
+
 def as_numbers(values: pa.Array) -> pa.Array:
     """Finite doubles. A comma is a decimal mark, as it must be in coordinates."""
     if pa.types.is_decimal128(values.type) and values.type.precision <= _EXACT_DIGITS and not values.null_count:

@@ -192,6 +192,11 @@ def test_a_trip_s_id_and_duration_come_only_from_names_that_mean_nothing_else(sa
     assert (rows["trip_id"], rows["duration_s"]) == (["007", None], [1480, None])
 
 
+def test_a_zone_id_that_pandas_wrote_as_a_float_is_the_same_zone(save, read):
+    rows = read(save("a.csv", "start_time,origin_zone,destination_zone\n2024-03-05,7.0,1.10"), TRIPS)
+    assert rows["origin_zone"] + rows["destination_zone"] == ["7", "1.10"]
+
+
 CITIES = {
     "Europe/Berlin": (13.4, 52.5),
     "Asia/Kolkata": (77.2, 28.6),
