@@ -99,6 +99,8 @@ class Engine:
             *(rows[field.name].cast(field.dataType).alias(field.name) for field in spark_schema(schema))
         )
         writer = declared.write.format("delta").mode("overwrite")
+        if not self.is_embedded:  # as for those in PROPERTIES, but only the JVM knows this one
+            writer = writer.option("delta.enableTypeWidening", "false")
         writer.options(**delta.PROPERTIES, overwriteSchema=True).save(self._uri(path))
 
     def from_arrow(self, rows: pa.Table) -> DataFrame:
