@@ -22,7 +22,7 @@ from mobility.sources.synthetic.city import TIMEZONE, City
 from mobility.sources.synthetic.people import People, simulate_people
 from mobility.sources.times import Clock
 
-CHOOSING_SEED, SCORING_SEED = 1, 100
+CHOOSING_SEED, SCORING_SEED = 1, 200
 PEOPLE, DAYS = 40, 14
 SAME_PLACE_M = 100
 

@@ -20,7 +20,7 @@ _FEW_FIXES = 3
 _JITTER = 1.5  # radii: one fix that strays no further ends no stay
 _OUT_OF_TOWN_M = 50_000
 _OFF_THE_MAP_M = 300_000
-_LONGEST_WALK_M = 10_000
+_WALK_M_S, _LONGEST_WALK_M = 1.4, 10_000
 _DETOUR = 1.3  # of streets, over the straight line
 _HEAVIEST_FIX = 20 * _MINUTE
 
@@ -28,7 +28,7 @@ _HEAVIEST_FIX = 20 * _MINUTE
 @numba.njit
 def _usual_travel(metres: float) -> float:
     """Ticks from door to door: on foot, across town, by motorway or by air."""
-    return _SECOND * min(metres / 1.4, 180 + metres / 8, 900 + metres / 25, 10_800 + metres / 220)
+    return _SECOND * min(metres / _WALK_M_S, 180 + metres / 8, 900 + metres / 25, 10_800 + metres / 220)
 
 
 @numba.njit
@@ -42,7 +42,8 @@ def _is_hop(metres: float, fixes: int, going: int, there: int, returning: int, s
     """Whether a wrong position explains an absence better than an errand does. `still` is its longest halt."""
     away, fastest = going + there + returning, _fastest_travel(metres)
     spare = away - 2 * _usual_travel(metres)
-    if fixes == 1 and (at_night or spare < 2 * _SHORTEST_STOP):
+    spare_on_foot = away - 2 * _SECOND * metres / _WALK_M_S
+    if fixes == 1 and (at_night or (spare_on_foot < 10 * _MINUTE and spare < 20 * _MINUTE)):
         return True
     both_sudden, one_sudden = max(going, returning) < fastest, min(going, returning) < fastest
     if metres > _OUT_OF_TOWN_M:
@@ -123,7 +124,7 @@ def _departure(
         )
         if metres > _OFF_THE_MAP_M and (previous == first or came_m > _OFF_THE_MAP_M):
             travel = time[following] - time[last]
-        elif speed_m_s > (0.7 if metres < _LONGEST_WALK_M else 3):
+        elif speed_m_s > (_WALK_M_S / 2 if metres < _LONGEST_WALK_M else 2 * _WALK_M_S):
             travel = max(travel, _SECOND * _DETOUR * metres / speed_m_s)
     # After the last fix, since a stay that finishes at its last fix is one that nothing has ended.
     return min(time[last] + max(int((time[following] - time[last] - travel) / _SECOND), 1) * _SECOND, time[following])
