@@ -127,6 +127,8 @@ def _kind(location: str, reading: InputSettings) -> str:
     file = min(files, key=lambda file: (file.format in MAPS and file.format != ".parquet", file.format == ".txt"))
     if file.format in TRACKS:
         return "fixes"
+    if file.format == ".parquet" and is_map(file) and (kind := _kind_of_map(file)) != "pois":
+        return kind  # lines and polygons may have times and categories too
     faults = {}
     for kind, layout in _LAYOUTS.items() if file.format in TABLES else ():
         try:

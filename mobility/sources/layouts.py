@@ -69,7 +69,7 @@ def named_utc(header: Sequence[str], found: Mapping[str, int]) -> frozenset[str]
 _USER = Column(
     "text", "user uid deviceid device personid person participantid participant subjectid agentid caid maid adid"
 )
-_POINT = "geometry geom thegeom wkt wkb point"  # one column that holds both coordinates
+_POINT = "geometry geom thegeom wkt wkb"  # one column that holds both coordinates
 _LON = Column("number", f"longitude lng long x {_POINT}")
 _LAT = Column("number", f"latitude y {_POINT}")
 _STARTS = "starttime start startdatetime"

@@ -1,6 +1,8 @@
 import shutil
 
+import geopandas as gpd
 import pytest
+import shapely
 
 import mobility
 from mobility import MobilityError
@@ -77,3 +79,13 @@ def test_check_ins_are_visits_and_never_pois(tmp_path, capfd):
     path.write_text(text.replace("utcTimestamp", "when"))
     with pytest.raises(MobilityError, match="no column for started_at"):
         write_config([str(path)], tmp_path / "other.yaml", None)
+
+
+def test_geoparquet_points_of_people_are_fixes_and_lines_are_roads(tmp_path):
+    shapes = {"fixes": shapely.Point(116.4, 39.9), "roads": shapely.LineString([(116.4, 39.9), (116.5, 39.9)])}
+    for kind, shape in shapes.items():
+        columns = {"uid": ["1"], "timestamp": ["2024-01-13 09:00"], "class": ["primary"]}
+        gpd.GeoDataFrame(columns, geometry=[shape], crs=4326).to_parquet(tmp_path / f"{kind}.parquet")
+    paths = [str(tmp_path / f"{kind}.parquet") for kind in shapes]
+    inputs = load_config(write_config(paths, tmp_path / "out.yaml", None)).input
+    assert [inputs.fixes, inputs.roads] == paths
