@@ -39,7 +39,8 @@ input:
 model:
   name: flow
   functions: 6  # as many as the city has kinds of zone
-  draws: 15000  # a small city needs fewer
+  epochs: 4  # a small city needs fewer of both
+  draws: 15000
 """
 
 

@@ -85,6 +85,7 @@ class HabitSettings(ModelSettings):
     learning_rate: PositiveFloat = 0.01
     weight_decay: NonNegativeFloat = 0.3
     schedule: Literal["constant", "one-cycle", "plateau"] = "one-cycle"
+    precision: Literal["auto", "fp32", "bf16"] = "fp32"  # at this width, bf16 is slower
     width: PositiveInt = 64
 
     arrival_time: bool = False  # whether the caller tells when the next visit begins
