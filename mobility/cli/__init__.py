@@ -109,6 +109,7 @@ def predict(
     top: Top = 5,
     out: Annotated[Path | None, typer.Option(help=f"{_FILE} Else CSV is printed.")] = None,
     model: ModelUri = None,
+    as_of: Annotated[str | None, typer.Option(help="Ask at this local time, and read nothing later.")] = None,
 ) -> None:
     """Rank next places or destinations with a registered model."""
     import pyarrow as pa
@@ -121,7 +122,7 @@ def predict(
         if out.resolve() == Path(source).resolve():
             raise MobilityError(f"{out} is the input. Choose another --out.")
     project = open_project(config, *overrides or [])
-    predictions = project.predict(source, top, model)
+    predictions = project.predict(source, top, model, as_of)
     if out:
         rows = pa.Table.from_pandas(predictions, preserve_index=False).replace_schema_metadata()
         is_map = out.suffix.lower() in (".geojson", ".gpkg")

@@ -1,11 +1,16 @@
 """One task holds all of a user's fixes, so their number is limited."""
 
+from __future__ import annotations
+
 from collections import Counter
+from typing import TYPE_CHECKING
 
 import pyarrow.compute as pc
 
 from ..errors import MobilityError
-from ..sources.source import Source
+
+if TYPE_CHECKING:  # a served model cleans fixes, and has none of the readers' libraries
+    from ..sources.source import Source
 
 MAX_USER_FIXES = 50_000_000
 _SUSPECT_SHARE = 0.25

@@ -1,15 +1,19 @@
 """The account of every row: read equals kept plus rejected."""
 
+from __future__ import annotations
+
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..core.progress import say
 from ..core.schemas import QUALITY
-from ..core.tables import Tables
 from ..errors import MobilityError
 from ..sources.forgotten import FORGOTTEN
 from ..sources.rows import EMPTY_ROW
+
+if TYPE_CHECKING:  # a served model cleans fixes, and has no deltalake
+    from ..core.tables import Tables
 
 DUPLICATE, OUTSIDE_WINDOW = "duplicate", "outside the rolling window"
 _NO_FAULT = (DUPLICATE, EMPTY_ROW, FORGOTTEN, OUTSIDE_WINDOW)

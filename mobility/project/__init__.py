@@ -110,12 +110,14 @@ class Project:
         """The champion, or the model at an MLflow URI."""
         return self._registry.load(uri)
 
-    def predict(self, source: str | PathLike[str], top: int = 5, model: str | None = None) -> pd.DataFrame:
-        """Predictions for the visits, raw fixes or trips in a file, folder or glob."""
-        from .predicting import read_queries
+    def predict(
+        self, source: str | PathLike[str] | pd.DataFrame, top: int = 5, model: str | None = None, as_of: object = None
+    ) -> pd.DataFrame:
+        """Predictions for the visits, raw fixes or trips in a file, folder, glob or DataFrame."""
+        from .predicting import predict
 
-        queries = read_queries(str(source), self.config)
-        return load_served(self._registry.download(model)).predict(queries, params={"top": top})
+        served = load_served(self._registry.download(model))
+        return predict(self.task, self.config, self.workspace, served, source, top, as_of)
 
     def score(self, model: str | None = None, top: int = 5, hours: Sequence[str] = ()) -> str:
         """Write everyone's next places, or the trips expected in `hours`. Returns the table's name."""

@@ -1,7 +1,10 @@
-"""Turns files of visits, raw fixes or trips into a served model's input, without Spark."""
+"""Asks a registered model about files or a DataFrame, read as the config reads its input, without Spark."""
 
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -9,67 +12,89 @@ import pyarrow.compute as pc
 
 from ..config import Config
 from ..core.progress import say
+from ..core.task import Task
+from ..core.workspace import Workspace
 from ..errors import MobilityError
-from ..sources.files import File
-from ..sources.frames import all_usable
-from ..sources.layouts import FIXES, TRIP_QUERIES, VISIT_QUERIES, Layout, comparable, holds_visits
+from ..serving.requests import FrameRequest, Request
+from ..serving.stay_rules import completed
+from ..serving.stored import Card
+from ..sources.files import TRACKS, File
+from ..sources.forgotten import Forgotten
+from ..sources.layouts import FIXES, Layout, comparable
 from ..sources.rows import EMPTY_ROW, REASON
 from ..sources.source import list_source, open_source, read_header
+from ..sources.times import Clock
 
 
-def read_queries(location: str, config: Config) -> pd.DataFrame:
-    if config.task == "destination":
-        rows = _read(list_source(location, TRIP_QUERIES), TRIP_QUERIES, config)
-        rows = rows.filter(pc.not_equal(rows[REASON], EMPTY_ROW).fill_null(True))
-        return _frame(all_usable(rows, location))  # answers are numbered by row, so none can be left out
-    files = list_source(location, FIXES)
-    if _holds_visits(files[0], config):
-        rows = _read(files, VISIT_QUERIES, config)
-        _account(location, Counter(rows[REASON].to_pylist()))
-        return _frame(rows.filter(rows[REASON].is_null()))
-    return _stays(location, _read(files, FIXES, config), config)
+def predict(
+    task: Task, config: Config, workspace: Workspace, model: Any, source: Any, top: int, as_of: object
+) -> pd.DataFrame:
+    card = card_of(model.get_raw_model(), task, config)
+    inputs, forgotten = config.input, Forgotten.of(workspace)
+    request: Request
+    if isinstance(source, pd.DataFrame):
+        clock = Clock("UTC" if inputs.clock == "utc" else config.timezone, inputs.date_order)
+        request = _Frame(source, clock, card.text_ids, columns=inputs.columns, forgotten=forgotten)
+    else:
+        files = list_source(str(source), FIXES)
+        request = _Files(files, config, name=str(source), columns=inputs.columns, forgotten=forgotten)
+    rows = task.module("requests").read(request, card, as_of)
+    filled = [name for name in rows.column_names if rows[name].null_count < len(rows)]
+    return model.predict(rows.select(filled).to_pandas(), params={"top": top})
 
 
-def _read(files: list[File], layout: Layout, config: Config) -> pa.Table:
-    # The mapping describes the training files. A file that has our own names needs none.
-    present = {comparable(name) for name in read_header(files[0], layout, config.input)}
-    columns = {ours: theirs for ours, theirs in config.input.columns.items() if comparable(theirs) in present}
-    return open_source(files, layout, config.input.model_copy(update={"columns": columns}), config.timezone).read_all()
+def card_of(predictor: Any, task: Task, config: Config) -> Card:
+    """As this release has it. Format 1 did not say whether its visits came from fixes, or by which thresholds."""
+    card = Card(**asdict(predictor.card))
+    if card.task != task.name:
+        raise MobilityError(f"That is a {card.task} model, and the config's task is {task.name}.")
+    if card.stay_rules or (card.format == 1 and config.input.fixes):
+        return replace(card, stay_rules=completed(card.stay_rules, config.model_dump(mode="json")))
+    return card
 
 
-def _holds_visits(file: File, config: Config) -> bool:
-    """A file that could be either is what the project was trained on."""
-    headers = {}
-    for layout in (VISIT_QUERIES, FIXES):
-        with suppress(MobilityError):
-            headers[layout.name] = read_header(file, layout, config.input)
-    if file.format in (".plt", ".gpx") or list(headers) == ["fixes"]:
-        return False
-    return bool(config.input.visits) or holds_visits(headers.get("visits", ()), config.input.columns)
+@dataclass(kw_only=True)
+class _AsPrepared(Request):
+    """Bad rows and forgotten people are left out, and counted."""
+
+    forgotten: Forgotten
+
+    def usable(self, rows: pa.Table) -> pa.Table:
+        self.account(Counter(rows[REASON].to_pylist()))
+        return rows.filter(rows[REASON].is_null())
+
+    def note(self, message: str) -> None:
+        say(message)
+
+    def _remembered(self, rows: pa.Table) -> pa.Table:
+        return self.forgotten.blank(rows) if "user_id" in rows.column_names else rows
 
 
-def _frame(rows: pa.Table) -> pd.DataFrame:
-    return rows.select([name for name in rows.column_names if rows[name].null_count < len(rows)]).to_pandas()
+@dataclass
+class _Frame(_AsPrepared, FrameRequest):
+    def typed(self, layout: Layout) -> pa.Table:
+        return self._remembered(FrameRequest.typed(self, layout))
 
 
-def _account(location: str, counts: Counter[str | None]) -> None:
-    rejected = ", ".join(f"{rows:,} {reason}" for reason, rows in counts.items() if reason and rows)
-    if not counts[None]:
-        raise MobilityError(f"{location} has no usable row: {rejected}.")
-    if rejected:
-        say(f"Left out of {counts.total():,} rows: {rejected}")
+@dataclass
+class _Files(_AsPrepared):
+    files: list[File]
+    config: Config
 
+    def header(self, layout: Layout) -> Sequence[str] | None:
+        if layout is FIXES or self.files[0].format not in TRACKS:
+            with suppress(MobilityError):
+                return read_header(self.files[0], layout, self.config.input)
+        return None
 
-def _stays(location: str, fixes: pa.Table, config: Config) -> pd.DataFrame:
-    from ..prepare.traces import analyse_traces
-
-    traces = analyse_traces(fixes, config.clean, config.stays, config.timezone)
-    _account(location, traces.counts)
-    stays = traces.stays.drop_columns("fixes").to_pandas()
-    if stays.empty:
-        raise MobilityError(f"{location} holds no stay of {config.stays.model_dump()['min_duration']} to predict from.")
-    if without := len(traces.fix_days["user_id"].unique()) - stays["user_id"].nunique():
-        say(f"No prediction for {without:,} users, whose fixes hold no stay")
-    # A last stay that no later fix ended is still going on.
-    going_on = ~stays.duplicated("user_id", keep="last") & (stays["finished_at"] == stays["last_seen_at"])
-    return stays.assign(as_of=stays["last_seen_at"].where(going_on))
+    def typed(self, layout: Layout) -> pa.Table:
+        # The mapping describes the training files. A file that has our own names needs none.
+        present = set(map(comparable, self.header(layout) or self.columns.values()))
+        columns = {
+            ours: theirs
+            for ours, theirs in self.columns.items()
+            if comparable(theirs) in present or f"/{theirs}=" in self.files[0].path
+        }
+        settings = self.config.input.model_copy(update={"columns": columns})
+        rows = open_source(self.files, layout, settings, self.config.timezone).read_all()
+        return self._remembered(rows.filter(pc.not_equal(rows[REASON], EMPTY_ROW).fill_null(True)))

@@ -11,13 +11,18 @@ from ..config import Config
 from ..core import storage
 from ..core.manifest import StageRecord
 from ..core.progress import say, step
+from ..core.schemas import STAYS
 from ..core.tables import Tables
 from ..core.task import Task
 from ..core.workspace import Workspace
 from ..engines.mlflow.registry import Registry, load_served
 from ..engines.spark.engine import open_engine
 from ..errors import MobilityError
-from ..prepare.runner import plain_errors
+from ..prepare.runner import StageRunner, plain_errors
+from ..prepare.settings import CleanRules, StayRules
+from ..serving.stay_rules import Rules, are_alike, completed, rules_of
+from ..sources.forgotten import Forgotten
+from .predicting import card_of
 
 _LOADING = Lock()  # the embedded engine's tasks are threads
 
@@ -41,11 +46,12 @@ def score(
     ):
         folder = registry.download(uri, Path(local, "model"))
         predictor = load_served(folder).get_raw_model()
-        if predictor.card.task != task.name:
-            raise MobilityError(f"{uri} is not a {task.name} model.")
+        source, rules = tables, card_of(predictor, task, config).stay_rules
+        if rules_of(tables) and not are_alike(rules, rules_of(tables)):
+            source = _with_stays_by(rules, task, config, workspace, engine.scratch_folder())
         # The model travels with the job, so executors need no access to MLflow.
         storage.copy(folder, shared := engine.scratch_folder())
-        table, rows = task.module("score").scored(engine, tables, predictor, partial(_in_task, shared), top, hours)
+        table, rows = task.module("score").scored(engine, source, predictor, partial(_in_task, shared), top, hours)
         tables.before_writing()
         engine.write_delta(rows, table.schema, tables.path(table.name))
     record = StageRecord(digest="", facts={"model": uri or registry.champion_uri})
@@ -53,6 +59,21 @@ def score(
     tables.manifest.save(tables.root)
     say(f"  {tables.count(table.name):,} rows in {tables.path(table.name)}")
     return table.name
+
+
+def _with_stays_by(rules: Rules | None, task: Task, config: Config, workspace: Workspace, scratch: str) -> Tables:
+    """Tables that last as long as the scratch folder. A model is only ever given the kind of stays it knows."""
+    if not config.input.fixes:
+        raise MobilityError("The tables hold other stays than the model was trained on. Run `mobility run` first.")
+    say("The model was trained on another kind of stays than the tables hold, so its own are made from the fixes.")
+    own = completed(rules, config.model_dump(mode="json"))
+    settings = config.model_copy(update={"clean": CleanRules(**own["clean"]), "stays": StayRules(**own["stays"])})
+    aside = Workspace(scratch)
+    with aside.locked():
+        runner = StageRunner([stage for stage in task.stages(settings) if STAYS in stage.writes], settings, aside)
+        runner.forgotten = Forgotten.of(workspace)
+        runner.run()
+    return runner.tables
 
 
 def _in_task(location: str) -> Any:

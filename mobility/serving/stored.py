@@ -1,6 +1,7 @@
 """A trained model's folder: a card that describes it, its place scheme, weights and arrays. No pickles."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from ..version import FORMAT_VERSION, check_format
+from .stay_rules import Rules, are_alike
 
 CARD = "card.json"
 
@@ -23,6 +25,15 @@ class Card:
     train_rows: str  # a digest of the rows it learned from
     trained_until: int  # epoch seconds
     format: int = FORMAT_VERSION
+    stay_rules: Rules | None = None  # by which its visits were made from fixes, if they were
+    fallbacks: Sequence[Sequence[float]] = ()  # the lon and lat of geolocation fallbacks, where a stay is no visit
+    as_given: bool = False  # whether its visits were a benchmark's, whose repeats and order of ties are kept
+    text_ids: Sequence[str] = ()  # the input's columns whose ids do not survive being read as numbers
+
+    def is_comparable(self, other: Any) -> bool:
+        """Whether both may be scored on the same rows. `other` may be an earlier release's card."""
+        same = (self.task, self.question) == (other.task, other.question)
+        return same and are_alike(self.stay_rules, getattr(other, "stay_rules", None))
 
     @classmethod
     def load(cls, folder: Path) -> "Card":

@@ -69,6 +69,7 @@ def test_the_artifact_has_no_pickle_and_requires_only_pinned_libraries(trained):
     folder = Path(client_of(trained).get_model_version(trained.config.name, "1").source.removeprefix("file://"))
     requirements = (folder / "requirements.txt").read_text().split()
     assert all("==" in line and not line.startswith(("mobility", "pyspark", "ray", "infomap")) for line in requirements)
+    assert any(line.startswith("torch==") for line in requirements)
     assert not [path for path in folder.rglob("*") if path.suffix in (".pkl", ".pt", ".pth")]
     assert "synthetic" in (folder / "input_example.json").read_text()
 
@@ -94,18 +95,15 @@ def test_as_of_hides_what_came_later(model, visits):
     )
 
 
-@pytest.mark.parametrize("door", ["frame", "json", "csv"])
+@pytest.mark.parametrize("door", ["frame", "json", "parquet"])
 def test_ids_that_look_like_numbers_stay_as_they_are_spelled(model, visits, door):
     rows = pd.concat(visits.assign(user_id=user) for user in ("007", "07", "7"))
     if door == "frame":
         answer = model.predict(rows)
     else:
-        body = (
-            rows.to_csv(index=False)
-            if door == "csv"
-            else f'{{"dataframe_records": {rows.to_json(orient="records", date_format="iso")}}}'
-        )
-        kind = "text/csv" if door == "csv" else "application/json"
+        records = rows.to_json(orient="records", date_format="iso")
+        body = rows.to_parquet() if door == "parquet" else f'{{"dataframe_records": {records}}}'
+        kind = {"parquet": scoring_server.CONTENT_TYPE_PARQUET, "json": "application/json"}[door]
         reply = scoring_server.invocations(body, kind, model, model.metadata.get_input_schema())
         answer = pd.DataFrame(json.loads(reply.response)["predictions"])
     assert answer["user_id"].unique().tolist() == ["007", "07", "7"]
@@ -142,25 +140,6 @@ def test_the_alias_moves_only_to_a_model_that_is_fairly_shown_to_be_as_good(copy
     assert champion(first) == 5
     with pytest.raises(MobilityError, match="no version 9"):
         first.promote(9)
-
-
-def test_rows_after_the_split_change_nothing_that_is_fitted(copy_of_prepared, city, tmp_path):
-    fixes = pd.read_parquet(city.parent / "data/synthetic_fixes.parquet")
-    later = fixes["time"] >= pd.Timestamp("2024-01-24", tz="Atlantic/Azores")
-    moved = fixes[later].assign(
-        lon=lambda rows: rows["lon"] + 0.01, user_id=lambda rows: rows["user_id"].str.replace("-00", "-90")
-    )
-    pd.concat([fixes[~later], moved]).to_parquet(tmp_path / "changed.parquet")
-    fitted = []
-    for source in (city.parent / "data/synthetic_fixes.parquet", tmp_path / "changed.parquet"):
-        dates = "split.validation_from=2024-01-23", "split.test_from=2024-01-26"
-        project = copy_of_prepared(*SMALL, "model.epochs=1", f"input.fixes={source}", *dates)
-        project.run()
-        served = project.model().get_raw_model().model
-        fitted.append(
-            {name: values.tolist() for name, values in {**served.knowledge, **served.network.state_dict()}.items()}
-        )
-    assert fitted[0] == fitted[1]
 
 
 def test_two_runs_cannot_share_a_workspace(copy_of_prepared, city):

@@ -15,10 +15,11 @@ from mobility.prepare.boundary import Boundary
 from mobility.prepare.trip_filter import TripFilter
 from mobility.prepare.trip_periods import split_trips, watched_quarters, with_periods
 from mobility.prepare.trip_settings import TripRules
-from mobility.sources.frames import typed_frame
+from mobility.serving.requests import FrameRequest
 from mobility.sources.layouts import TRIPS
 from mobility.sources.synthetic.city import TIMEZONE, City
 from mobility.sources.synthetic.trips import simulate_trips
+from mobility.sources.times import Clock
 
 ZONE = "America/New_York"
 A, B = (-73.985, 40.755), (-73.975, 40.765)  # 1.4 km apart
@@ -26,7 +27,7 @@ COLUMNS = ["started_at", "finished_at", "origin_lon", "origin_lat", "destination
 
 
 def screened(*rows, boundary=None, columns=COLUMNS):
-    trips = typed_frame(pd.DataFrame(rows, columns=columns), TRIPS, ZONE)
+    trips = FrameRequest(pd.DataFrame(rows, columns=columns), Clock(ZONE)).typed(TRIPS)
     kept, counts = TripFilter(TripRules(), ZONE, False, boundary and Boundary(boundary.wkb))(trips)
     return kept.to_pandas(), +counts
 

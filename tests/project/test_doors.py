@@ -10,7 +10,7 @@ import mobility
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
-SMALL = ["model=remvl", "model.width=32", "model.feed_forward=32", "model.epochs=4"]
+SMALL = ["model.epochs=4"]
 
 
 @pytest.fixture(scope="module")
@@ -136,7 +136,7 @@ def test_two_workers_score_every_target_as_one_does(whole_run, watch, copy_of_pr
     two, one = (json.loads(each.workspace.metrics.read_text()) for each in (project, whole_run.project))
     assert two["test_samples"] == one["test_samples"] == len(project.table("predictions")) / 3
     assert two["models"]["recent-markov"] == pytest.approx(one["models"]["recent-markov"])
-    assert two["models"]["remvl"]["mrr"] == pytest.approx(one["models"]["remvl"]["mrr"], abs=0.08)
+    assert two["models"]["habit"]["mrr"] == pytest.approx(one["models"]["habit"]["mrr"], abs=0.08)
 
 
 def test_spark_submit_prepares_the_same_tables_with_no_further_options(prepared, watch, city, tmp_path):

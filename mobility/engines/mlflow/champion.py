@@ -49,11 +49,11 @@ def promote_if_better(
         return promote(f"version {incumbent} no longer loads ({error})")
     card, validation_from = Card.load(folder), tables.facts(task.split_table)["validation_from"]
     challenger, on_shared = task.predictor(folder), None
-    if (champion.card.task, champion.card.question) != (card.task, card.question):
+    if not card.is_comparable(champion.card):
         if task.compares_on_shared and champion.card.task == card.task:
             on_shared = task.module("comparison").scores_on_shared(tables, challenger, champion)
         if not on_shared:
-            return incomparable("it has other places or other inputs")
+            return incomparable("it has other places, stays or inputs")
     if champion.card.train_rows != card.train_rows and champion.card.trained_until >= validation_from:
         return incomparable("it may have trained on the new validation rows")
     new, old = on_shared or (score(challenger), score(champion))

@@ -10,19 +10,23 @@ import pyarrow.compute as pc
 
 from ...core.clock import HOUR_S, epoch_seconds, hour_of_week, local_seconds
 from ...core.docks import Docks
-from ...core.geometry import PlaceScheme
+from ...core.geometry import PlaceScheme, distance_m
+from ...core.schemas import OTHER
 from ...errors import MobilityError
 from ...learning.metrics import best_columns
+from ...serving.requests import FrameRequest, instants
 from ...serving.stored import Card, load_arrays, load_weights
-from ...sources.frames import typed_frame
-from ...sources.layouts import MOMENTS, TRIP_QUERIES
+from ...sources.times import Clock
 from ...sources.values import to_numpy
 from .forecaster import Forecaster
 from .rates import median_wait_s
 from .regions import Regions
+from .requests import read
 from .samples import History, Trips
 from .settings import MODELS
 from .stations import dock_ids, load_stations
+
+_AT_STATION_M = 25
 
 
 class Predictor:
@@ -55,12 +59,10 @@ class Predictor:
         """The `top` destinations of each row, given that its trip ends in a region."""
         if top < 1:
             raise MobilityError(f"top must be at least 1, not {top}.")
-        if as_of is not None:
-            raise MobilityError("as_of is for next locations. A trip is asked about at its own started_at.")
         if not len(rows):
             return pd.DataFrame(columns=list(self.OUTPUT))
         regions, top = self.regions, min(top, len(self.regions))
-        placed = self._placed(typed_frame(rows, TRIP_QUERIES, self.card.timezone))
+        placed = self._placed(read(FrameRequest(rows, Clock(self.card.timezone), self.card.text_ids), self.card, as_of))
         trips = Trips.of(placed, regions, self.card.timezone)
         history = History(trips[np.asarray(placed["destination_id"].is_valid())], len(regions))
         best, probability = np.empty((len(trips), top), int), np.empty((len(trips), top))
@@ -91,11 +93,9 @@ class Predictor:
         """Trips per origin and destination in each given time's clock hour, where at least `min_trips`.
 
         By default that is 0.01, or the hour's mean over all pairs if less: a thin sample has no pair so busy.
+        The destination `other` has the rest of each origin's trips: to smaller pairs, and out of the regions.
         """
-        given = pd.DataFrame({"started_at": hours if pd.api.types.is_list_like(hours) else [hours]})
-        if not len(given):
-            raise MobilityError("Give at least one time, such as 2024-01-31 08:00.")
-        moments_s = epoch_seconds(typed_frame(given, MOMENTS, self.card.timezone)["started_at"])
+        moments_s = epoch_seconds(instants(hours, self.card.timezone, "The hour"))
         size, parts = len(self.regions), []
         for start_s in np.unique(moments_s - local_seconds(moments_s, self.card.timezone) % HOUR_S):
             starts_s = np.full(size, start_s)
@@ -106,10 +106,14 @@ class Predictor:
             for origin, row, log_probabilities in self.model.forecasts(trips, History(trips[:0], size)):
                 expected = np.exp(log_probabilities[row]) * sent[origin, None]
                 at, to = np.nonzero(expected >= least)
-                ids = {"origin_id": self.regions.ids[origin[at]], "destination_id": self.regions.ids[to]}
-                parts.append(
-                    pd.DataFrame({"hour": pd.Timestamp(start_s, unit="s", tz="UTC"), **ids, "trips": expected[at, to]})
-                )
+                rest = self.rates[origin, hour[0]] - np.bincount(at, expected[at, to], len(origin))
+                found = {
+                    "hour": pd.Timestamp(start_s, unit="s", tz="UTC"),
+                    "origin_id": self.regions.ids[np.append(origin[at], origin)],
+                    "destination_id": np.append(self.regions.ids[to], np.full(len(origin), OTHER, object)),
+                    "trips": np.append(expected[at, to], np.maximum(rest, 0)),
+                }
+                parts.append(pd.DataFrame(found))
         return pd.concat(parts, ignore_index=True)
 
     def example(self) -> pd.DataFrame:
@@ -133,6 +137,12 @@ class Predictor:
             total += np.sum(scores[row, targets.destination[asked]] - whole[row], dtype=np.float64)
         return float(total), len(targets)
 
+    def _stations_at(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+        """The id of the station at each position, or None."""
+        regions, nearest = self.regions, self.regions.nearest(lon, lat)
+        apart_m = distance_m(lon, lat, np.append(regions.lon, np.nan)[nearest], np.append(regions.lat, np.nan)[nearest])
+        return np.where(apart_m <= _AT_STATION_M, np.append(regions.ids, np.array([None]))[nearest], np.array(None))
+
     def _placed(self, trips: pa.Table) -> pa.Table:
         """Add the place ids that `prepare` would, and a position for origins known only by their zone."""
         columns = {name: trips[name] for name in ("started_at", "finished_at")}
@@ -142,6 +152,8 @@ class Predictor:
             ids = np.array(pc.coalesce(trips[f"{end}_zone"], trips[f"{end}_name"]).to_pylist(), object)
             if self.scheme.method == "given":
                 ids = dock_ids(self.docks, trips[f"{end}_zone"], trips[f"{end}_name"], lon, lat)
+                unnamed = located & pd.isna(ids)
+                ids[unnamed] = self._stations_at(lon[unnamed], lat[unnamed])
             else:
                 ids[located] = self.scheme.assign(lon[located], lat[located])
             columns[f"{end}_id"] = pa.array(ids, pa.string())

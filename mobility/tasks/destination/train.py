@@ -18,6 +18,7 @@ from ...core.tables import Tables
 from ...errors import MobilityError
 from ...learning.job import Job, Result, Worker
 from ...learning.outputs import rows_file, save_card, save_rows
+from ...serving.requests import spoiled_as_numbers
 from ...serving.stored import save_arrays, save_weights
 from .dataset import Dataset
 from .evaluate import MetricSums, errors_m, evaluate, prediction_rows
@@ -67,7 +68,8 @@ def train(job: Job, plan: Regions, worker: Worker, out: Path) -> Result:
     if worker.rank == 0 and model.served:
         departures, sent = totals[TRAIN].departures.sum(axis=1), totals[TRAIN].sent.sum(axis=1)
         inside_share = (sent + sent.sum() / departures.sum()) / (departures + 1)
-        save_card(out / "model", "destination", job, "flows")
+        text_ids = ["origin_zone", "destination_zone"] * spoiled_as_numbers(pa.array(plan.ids, pa.string()))
+        save_card(out / "model", "destination", job, "flows", text_ids=text_ids)
         save_arrays(
             out / "model",
             {**asdict(plan), "rates": rates["low-rank"].astype(np.float32), "inside_share": inside_share},

@@ -1,4 +1,4 @@
-"""A stored next-location model, asked with plain visits."""
+"""A stored next-location model, asked with plain visits or raw fixes."""
 
 from pathlib import Path
 from typing import ClassVar
@@ -10,13 +10,14 @@ import pyarrow as pa
 from ...core.geometry import PlaceScheme
 from ...core.splits import VALIDATION
 from ...errors import MobilityError
+from ...serving.requests import FrameRequest
 from ...serving.stored import Card, load_arrays, load_weights
-from ...sources.frames import typed_frame, with_as_of
-from ...sources.layouts import VISIT_QUERIES
+from ...sources.times import Clock
 from ...sources.values import to_numpy
 from .evaluate import evaluate
 from .forecaster import Forecaster, in_batches
-from .questions import in_order, questions, without_repeats
+from .questions import in_order, questions, without_points, without_repeats
+from .requests import read, with_open_stays
 from .samples import Histories
 from .settings import settings_class
 
@@ -41,14 +42,17 @@ class Predictor:
         self.libraries = ["numba"] if settings.without_torch else ["numba", "torch"]
 
     def predict(self, rows: pd.DataFrame, top: int = 5, as_of: object = None) -> pd.DataFrame:
-        """Each user's `top` next places, from their visits in any order. `as_of` stands for that column."""
+        """Each user's `top` next places, from their visits or raw fixes in any order."""
         if top < 1:
             raise MobilityError(f"top must be at least 1, not {top}.")
         if not len(rows):
             return pd.DataFrame(columns=list(self.OUTPUT))
-        request = typed_frame(rows, VISIT_QUERIES, self.card.timezone)
-        request = with_as_of(request, as_of, self.card.timezone)
-        visits = in_order(self._placed(without_repeats(request)), False)
+        card = self.card
+        request = read(FrameRequest(rows, Clock(card.timezone), card.text_ids), card, as_of)
+        if not len(request := without_points(request, card.fallbacks)):
+            return pd.DataFrame(columns=list(self.OUTPUT))
+        request = with_open_stays(request) if card.stay_rules else request
+        visits = in_order(self._placed(request if card.as_given else without_repeats(request)), card.as_given)
         histories = Histories(visits, self.card.timezone, self.model.places)
         scorer, asked = self.model.scorer(histories), questions(request, histories)
         parts = []

@@ -1,13 +1,24 @@
 """From a request's typed visits to histories as `prepare` would store them, and the moments to ask about."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...errors import MobilityError
+from ...sources.values import to_numpy
 from .samples import Histories, Samples
 
 _SAME_VISIT = ["user_id", "started_at", "place_id", "lon", "lat"]
+
+
+def without_points(visits: pa.Table, points: Sequence[Sequence[float]]) -> pa.Table:
+    """To a centimetre, since text may not keep a coordinate's last digit."""
+    for lon, lat in points:
+        there = (np.abs(to_numpy(visits["lon"]) - lon) < 1e-7) & (np.abs(to_numpy(visits["lat"]) - lat) < 1e-7)
+        visits = visits.filter(~there) if there.any() else visits
+    return visits
 
 
 def without_repeats(visits: pa.Table) -> pa.Table:

@@ -12,6 +12,8 @@ from ...core.schemas import INPUT_VISITS, STAYS, VISITS, Table
 from ...core.tables import Tables
 from ...engines.spark.engine import Engine, spark_schema
 from ...errors import MobilityError
+from ...serving.stay_rules import rules_of
+from .requests import with_open_stays
 from .task import NEXT_PLACES
 
 _TYPES = {"string": pa.string(), "long": pa.int64(), "double": pa.float64()}
@@ -25,18 +27,18 @@ def scored(
         raise MobilityError("--hour is for a destination model, and for no other.")
     table = replace(NEXT_PLACES, columns={name: _TYPES[kind] for name, kind in predictor.OUTPUT.items()})
     # The facts cover everyone, also those with too little history to train on.
-    fixes_read = tables.manifest.settings.get("input", {"fixes": tables.has(STAYS.name)})["fixes"]
-    source = STAYS if fixes_read else INPUT_VISITS if tables.has(INPUT_VISITS.name) else VISITS
+    source = STAYS if rules_of(tables) else INPUT_VISITS if tables.has(INPUT_VISITS.name) else VISITS
     count = tables.count(source.name)
     engine.is_short = count < 1_000_000
 
     def predict(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for visits in _whole_users(batches):
-            answer = load().predict(visits.to_pandas(), top)
+            answer = load().predict((with_open_stays(visits) if source is STAYS else visits).to_pandas(), top)
             yield from pa.Table.from_pandas(answer, table.schema, preserve_index=False).to_batches()
 
     visits = engine.read_table(tables, source).repartition(engine.partitions(count, _VISITS_AT_ONCE), "user_id")
-    return table, visits.sortWithinPartitions("user_id").mapInArrow(predict, spark_schema(table.schema))
+    in_order = [name for name in ("user_id", "row", "position") if name in source.schema.names]
+    return table, visits.sortWithinPartitions(*in_order).mapInArrow(predict, spark_schema(table.schema))
 
 
 def _whole_users(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
+from ...core.schemas import INPUT_VISITS
 from ...core.splits import TEST, TRAIN, VALIDATION
 from ...core.tables import Tables
 from ...errors import MobilityError
@@ -18,6 +19,8 @@ from ...learning.job import Job, Result, Worker
 from ...learning.loop import fit
 from ...learning.metrics import validation_sample
 from ...learning.outputs import save_card, save_rows
+from ...serving.requests import spoiled_as_numbers
+from ...serving.stay_rules import rules_of
 from ...serving.stored import save_arrays, save_weights
 from .evaluate import evaluate, novelty, prediction_rows, summarise
 from .forecaster import Knowledge, TrainableForecaster
@@ -86,11 +89,23 @@ def train(job: Job, plan: Plan, worker: Worker, out: Path) -> Result:
         rows.append(prediction_rows(name, outcomes, histories, test, flags))
     save_rows(out, "predictions", worker, pa.concat_tables(rows))
     if worker.rank == 0:
-        told_arrival = getattr(job.model, "arrival_time", False)
-        save_card(out / "model", "next-location", job, "visits", " with arrival time" * told_arrival)
+        _save_card(out / "model", job)
         save_arrays(out / "model", plan.knowledge)
         save_weights(out / "model", weights_of(model.network))
     return Result(metrics, curves, model.holds_user_data)
+
+
+def _save_card(folder: Path, job: Job) -> None:
+    tables, rules = job.tables, rules_of(job.tables)
+    read = tables.facts(INPUT_VISITS.name) if not rules and tables.has(INPUT_VISITS.name) else {}
+    ids = {"user_id": "users", "place_id": "places"}
+    save_card(
+        *(folder, "next-location", job, "visits", " with arrival time" * getattr(job.model, "arrival_time", False)),
+        stay_rules=rules,
+        fallbacks=tables.facts("visits").get("fallbacks", []),
+        as_given=bool(read.get("given")),
+        text_ids=[name for name, table in ids.items() if spoiled_as_numbers(tables.read(table, [name])[name])],
+    )
 
 
 def validation_rows(tables: Tables) -> Iterator[pa.Table]:

@@ -89,14 +89,16 @@ def test_expected_trips_add_up_to_what_such_an_hour_has_seen(taxis, trained):
     flows = taxis.table("flows").query("split == 'train' and hour_of_week == 8")
     seen = flows.query("origin_id != 'other' and destination_id != 'other'")["trips"].sum() / 3  # Mondays
     expected = trained("flow").predictor().expected_trips(MONDAY_MORNING, min_trips=0)
-    assert expected["trips"].sum() == pytest.approx(seen, rel=0.1)
+    assert expected.query("destination_id != 'other'")["trips"].sum() == pytest.approx(seen, rel=0.1)
     assert set(expected["hour"]) == {pd.Timestamp("2024-03-04 08:00", tz=taxis.config.timezone)}
 
 
 def test_a_thin_sample_still_gives_most_of_its_expected_trips(trained):
     predictor = copy.copy(trained("flow").predictor())
     predictor.rates = predictor.rates / 1000
-    given, every = (predictor.expected_trips(MONDAY_MORNING, least)["trips"] for least in (None, 0))
+    given, every = (predictor.expected_trips(MONDAY_MORNING, least) for least in (None, 0))
+    assert given["trips"].sum() == pytest.approx(predictor.rates[:, 8].sum(), rel=1e-4)
+    given, every = (rows.query("destination_id != 'other'")["trips"] for rows in (given, every))
     assert every.max() < 0.01
     assert given.sum() > 0.8 * every.sum()
     assert len(given) < len(every) / 2

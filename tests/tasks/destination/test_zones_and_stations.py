@@ -127,3 +127,12 @@ def test_stations_are_served_by_name_without_pois(bikes, train_on, name):
     assert answers["name"].tolist() == ["Pier", "Hill"]
     assert run.table("functions")["category"].isna().all()
     assert np.isfinite(run.table("region_functions")["share"]).all()
+
+
+def test_a_stations_own_coordinates_get_its_rate_and_others_none(bikes, train_on):
+    predictor = train_on(bikes, "counts").predictor()
+    positions = pd.DataFrame({"started_at": STARTS[0], "origin_lon": [WEST[0], WEST[0] + 0.002], "origin_lat": WEST[1]})
+    named = predictor.predict(pd.DataFrame({"started_at": [STARTS[0]], "origin_zone": "1.10"}), top=1)
+    located = predictor.predict(positions, top=1)
+    pd.testing.assert_frame_equal(located[:1], named)
+    assert located["trips_per_hour"].isna().tolist() == [False, True]

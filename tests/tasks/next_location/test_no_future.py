@@ -54,3 +54,23 @@ def test_the_other_future_changes_the_stays_end_and_a_model_that_is_told_the_arr
     told = city_model("model.arrival_time=true")
     before, after = (as_evaluated(told, project.tables, keys) for project in (prepared, other_future))
     assert (before - after).abs().max() > 0.01
+
+
+@pytest.mark.parametrize("model", ["habit", "mhsa"])
+def test_the_test_periods_rows_change_no_byte_of_the_model(model, engine, city, train_on, tmp_path):
+    """Their number and their users change too, which shifts the index of every later user's rows."""
+    fixes = pd.read_parquet(city.parent / "data/synthetic_fixes.parquet").query("user_id < 'synthetic-010'")
+    later = fixes["time"] >= pd.Timestamp("2024-01-25", tz="UTC")
+    moved = fixes[later].assign(lon=lambda rows: rows["lon"] + 0.01, user_id=lambda rows: "a" + rows["user_id"])
+    stored = []
+    for number, rows in enumerate([fixes, pd.concat([fixes[~later], moved])[::-1]]):
+        rows.to_parquet(file := tmp_path / f"{number}.parquet")
+        project = mobility.open(
+            *(city, f"workspace={tmp_path / str(number)}", f"input.fixes={file}", f"model={model}", "model.epochs=1"),
+            *("split.validation_from=2024-01-20", "split.test_from=2024-01-23"),
+        )
+        project.prepare()
+        predictor = train_on(project)
+        stored.append((predictor.metrics, {file.name: file.read_bytes() for file in predictor.folder.iterdir()}))
+    assert stored[0][0]["test_samples"] != stored[1][0]["test_samples"]
+    assert [name for name, content in stored[0][1].items() if content != stored[1][1][name]] == []
