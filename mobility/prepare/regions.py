@@ -136,7 +136,9 @@ def place_traffic(trips: DataFrame, scheme: PlaceScheme, only_areas: bool, train
     if scheme.method == "given":
         # Dockless bikes report their own position, and docks get moved and renamed: take the usual one.
         ends = training_ends(trips, "lon", "lat", "name")
-        middles = ends.groupBy("region_id").agg(*(F.median(axis).alias(axis) for axis in ("lon", "lat")))
+        # Halfway between two whole numbers is the same on any engine.
+        medians = ((F.median(F.round(F.col(axis) * 1e9)) / 1e9).alias(axis) for axis in ("lon", "lat"))
+        middles = ends.groupBy("region_id").agg(*medians)
         places = places.join(middles, "region_id").join(most_common(ends, "region_id", ["name"]), "region_id", "left")
     return places.where(~F.col("region_id").startswith("h3:")) if only_areas else places
 
