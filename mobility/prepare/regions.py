@@ -76,7 +76,7 @@ def _choose(
         scheme_of(run.tables, stored["places"]),
         {key: stored[key] for key in ("places", "places_digest")},
     )
-    choice = {"rules": fingerprint(scheme_facts, rules.count), "until": facts["trained_until"] or 0}
+    choice: dict[str, Any] = {"rules": fingerprint(scheme_facts, rules.count), "until": facts["trained_until"] or 0}
     places = run.engine.saved(place_traffic(trips, scheme, stored["method"] == "polygons", choice["until"]))
     busiest = busiest_regions(places, scheme, rules.count)
     earlier = run.tables.has(REGIONS.name) and not rules.refit and run.tables.facts(REGIONS.name).get("region_choice")

@@ -7,6 +7,7 @@ from deltalake import DeltaTable
 
 import mobility
 from mobility.core.docks import Station
+from mobility.tasks.destination.comparison import scores_on_shared
 
 METRE = 1 / 111_195  # in degrees of latitude
 FIELDS = ("station_id", "station_name", "lng", "lat")
@@ -195,6 +196,12 @@ def test_new_stations_join_and_the_model_that_knows_them_takes_over(spark, tmp_p
     rows = project.tables.read("trips", where="split = 'validation' AND origin_id = 'S44' AND destination_id = 'S45'")
     assert predictor.score_among(rows, ["S44", "S45"])[0] / len(rows) > -0.1
     assert predictor.score_validation(rows)[0] / len(rows) < -0.5
+
+    # More stations do not make up for clearly worse answers.
+    earlier = project.model("models:/bikes/1").get_raw_model()
+    predictor.model.weights = {name: np.zeros_like(values) for name, values in predictor.model.weights.items()}
+    new, old = scores_on_shared(project.tables, predictor, earlier)
+    assert new == pytest.approx(-np.log(35) + 0.05) and new < old
 
 
 def test_when_there_is_no_room_only_closed_stations_give_way(spark, tmp_path):

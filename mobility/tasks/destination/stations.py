@@ -36,9 +36,13 @@ def load_stations(folder: Path, regions: Regions) -> Docks:
     rows = zip(regions.ids, regions.names, regions.lon, regions.lat, regions.ids, strict=True)
     known = json.loads((folder / _FILE).read_text()) if (folder / _FILE).exists() else rows
     return Docks(
-        Station(id, name, *np.array([lon, lat], float).tolist(), last_s=order, dock=dock)
+        Station(id, name, lon=_degrees(lon), lat=_degrees(lat), last_s=order, dock=dock)
         for order, (id, name, lon, lat, dock) in enumerate(known)
     )
+
+
+def _degrees(stored: float | None) -> float:
+    return np.nan if stored is None else float(stored)
 
 
 def dock_ids(
