@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 from ..core.task import Task
-from ..study.results import cells
 from . import charts
 from .parts import Content, Figure, ReportInputs, Section
 from .summary import figure, scored, shares
@@ -77,6 +76,8 @@ def curves(inputs: ReportInputs) -> Section:
 
 
 def study_figures(task: Task, rows: list[dict[str, Any]]) -> Iterator[Figure]:
+    from ..study.results import cells  # its statistics take half a second to import
+
     table = pd.DataFrame(rows)
     caption = (
         f"Test scores: mean ± standard deviation over {table['seeds'].max()} seeds. The lead over the first row has a "

@@ -87,10 +87,14 @@ def statuses(project):
     return sorted(run.info.status for run in runs)
 
 
-@pytest.mark.parametrize("kind", ["embedded", "jvm"])
-def test_ctrl_c_while_preparing_leaves_no_engine_and_whole_tables(project, finished, interrupt, kind):
-    assert interrupt(project, [*QUICK, "stays.radius_m=150", f"spark.engine={kind}"], DRAFT, how=signal.SIGINT)
+@pytest.mark.parametrize("setting", ["spark.engine=embedded", "spark.conf={spark.hadoop.fs.s3a.secret.key: hunter2}"])
+def test_ctrl_c_while_preparing_leaves_no_engine_no_secret_and_whole_tables(
+    project, finished, interrupt, setting, tmp_path
+):
+    """`spark.conf` asks for the JVM."""
+    assert interrupt(project, [*QUICK, "stays.radius_m=150", setting], DRAFT, how=signal.SIGINT)
     assert_whole(project, finished)
+    assert [path for path in tmp_path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()] == []
 
 
 def test_ctrl_c_while_training_leaves_the_champion_whole(project, finished, interrupt):
