@@ -122,6 +122,7 @@ def test_a_served_model_knows_every_id_and_name_of_a_dock(changing):
         ("9", None, None): "9 (2)",
         ("9 (2)", None, None): "9 (2)",
         ("9", "Zoo", None): "9",
+        (None, None, 8210): "9 (2)",
         ("10", None, 3010): "10",
         ("unheard of", "Hall", None): "11",
         ("unheard of", None, None): None,

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from ...core.clock import HOUR_S, epoch_seconds, hour_of_week, local_seconds
 from ...core.docks import Docks
-from ...core.geometry import PlaceScheme, distance_m
+from ...core.geometry import PlaceScheme
 from ...core.schemas import OTHER
 from ...errors import MobilityError
 from ...learning.metrics import best_columns
@@ -25,8 +25,6 @@ from .requests import read
 from .samples import History, Trips
 from .settings import MODELS
 from .stations import dock_ids, load_stations
-
-_AT_STATION_M = 25
 
 
 class Predictor:
@@ -137,12 +135,6 @@ class Predictor:
             total += np.sum(scores[row, targets.destination[asked]] - whole[row], dtype=np.float64)
         return float(total), len(targets)
 
-    def _stations_at(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-        """The id of the station at each position, or None."""
-        regions, nearest = self.regions, self.regions.nearest(lon, lat)
-        apart_m = distance_m(lon, lat, np.append(regions.lon, np.nan)[nearest], np.append(regions.lat, np.nan)[nearest])
-        return np.where(apart_m <= _AT_STATION_M, np.append(regions.ids, np.array([None]))[nearest], np.array(None))
-
     def _placed(self, trips: pa.Table) -> pa.Table:
         """Add the place ids that `prepare` would, and a position for origins known only by their zone."""
         columns = {name: trips[name] for name in ("started_at", "finished_at")}
@@ -152,8 +144,6 @@ class Predictor:
             ids = np.array(pc.coalesce(trips[f"{end}_zone"], trips[f"{end}_name"]).to_pylist(), object)
             if self.scheme.method == "given":
                 ids = dock_ids(self.docks, trips[f"{end}_zone"], trips[f"{end}_name"], lon, lat)
-                unnamed = located & pd.isna(ids)
-                ids[unnamed] = self._stations_at(lon[unnamed], lat[unnamed])
             else:
                 ids[located] = self.scheme.assign(lon[located], lat[located])
             columns[f"{end}_id"] = pa.array(ids, pa.string())
