@@ -28,6 +28,7 @@ class Job:
     timezone: str
     seed: int
     cache: Path  # for what the driver fits once, such as Node2vec vectors
+    refits: bool = False  # whether the served model goes on to learn from the validation rows
 
     def digest(self) -> str:
         """Of all that decides the result."""

@@ -3,6 +3,8 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,6 +21,7 @@ from .optimizer import Adam
 from .settings import ModelSettings
 
 _SMALLEST_BATCH = 32
+_MOST_REFIT_EPOCHS = 3
 
 
 def fit(
@@ -91,6 +94,23 @@ def fit(
 
     load_into(network, progress.best_weights)
     return progress.curves
+
+
+def refit(
+    network: nn.Module,
+    examples: int,
+    loss_of: Callable[[np.ndarray], Tensor],
+    settings: ModelSettings,
+    worker: Worker,
+    seed: int,
+) -> None:
+    """Carry on from trained weights, briefly and gently, since nothing is held out to say when to stop."""
+    epochs, later = min(math.ceil(settings.epochs / 4), _MOST_REFIT_EPOCHS), count()
+    brief = {"epochs": epochs, "learning_rate": settings.learning_rate / 4, "schedule": "one-cycle"}
+    settings = settings.model_copy(update={**brief, "cuda_graphs": False})
+    # It keeps no checkpoint: after a kill, the main training's last one leads here again.
+    quiet = replace(worker, on_epoch=None, keep_checkpoint=None, resume_from=None)
+    fit(network, examples, loss_of, lambda: {"score": next(later)}, settings, quiet, seed + 1)
 
 
 def ask_for_cuda_graphs(network: nn.Module) -> None:

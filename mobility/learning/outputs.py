@@ -1,13 +1,18 @@
 """What a training leaves in its folder: the model's card, and rows for the workspace's tables."""
 
+import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..core.clock import epoch_seconds
 from ..core.geometry import PlaceScheme
-from ..serving.stored import Card
+from ..core.splits import VALIDATION
+from ..core.workspace import fingerprint
+from ..serving.stored import BEFORE_REFIT, Card
 from .job import Job, Worker
 
 
@@ -27,6 +32,14 @@ def save_card(folder: Path, task: str, job: Job, table: str, question: str = "",
         trained_until=facts["trained_until"],
         **rest,
     ).save(folder)
+
+
+def mark_refitted(folder: Path, job: Job, table: str, moment: str) -> None:
+    """Keep a copy of the model as it is, and make its card cover the validation rows, which `moment` dates in SQL."""
+    shutil.copytree(folder, folder / BEFORE_REFIT)
+    last = job.tables.query(f"SELECT max({moment}) FROM {table} WHERE split = '{VALIDATION}'")
+    card, until = Card.load(folder), int(epoch_seconds(last[0])[0])
+    replace(card, train_rows=fingerprint(card.train_rows, until), trained_until=until).save(folder)
 
 
 def rows_file(out: Path, table: str, worker: Worker) -> Path:

@@ -32,7 +32,8 @@ def job_of(config: Config, workspace: Workspace) -> Job:
     model, tables = config.trained_model(), Tables.at(workspace.tables)
     tables.digest()
     check_fit_for_training(tables, config.input.max_rejected_share)
-    return Job(tables, model, config.as_prepared(tables.manifest.settings).timezone, config.seed, workspace.cache)
+    prepared = config.as_prepared(tables.manifest.settings)
+    return Job(tables, model, prepared.timezone, config.seed, workspace.cache, bool(prepared.split.train_days))
 
 
 def run_tags(config: Config) -> dict[str, str]:

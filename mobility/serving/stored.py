@@ -13,6 +13,7 @@ from ..version import FORMAT_VERSION, check_format
 from .stay_rules import Rules, are_alike
 
 CARD = "card.json"
+BEFORE_REFIT = "before_refit"  # in a refitted model's folder: the whole model as it was validated, for comparisons
 
 
 @dataclass(frozen=True)

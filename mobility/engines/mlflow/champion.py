@@ -7,14 +7,24 @@ from typing import Any
 from ...core.tables import Tables
 from ...core.task import Predictor, Task
 from ...errors import MobilityError
-from ...serving.stored import Card
-from .registry import Registry, UnknownModelError, load_served
+from ...serving.stored import BEFORE_REFIT
+from .registry import OWN_FOLDER, Registry, UnknownModelError, load_served, loading
+
+
+def _as_validated(predictor: Any, folder: Path) -> Any:
+    """A refitted model has learned from rows that later versions are validated on. Its earlier self has not."""
+    with loading(folder):
+        return type(predictor)(folder / BEFORE_REFIT) if (folder / BEFORE_REFIT).exists() else predictor
 
 
 def _load_champion(registry: Registry) -> Any:
+    def load() -> Any:
+        folder = registry.download(None)
+        return _as_validated(load_served(folder).get_raw_model(), folder / OWN_FOLDER)
+
     with suppress(MobilityError):  # one failed download should not cost it its place
-        return load_served(registry.download(None)).get_raw_model()
-    return load_served(registry.download(None)).get_raw_model()
+        return load()
+    return load()
 
 
 def promote_if_better(
@@ -47,8 +57,8 @@ def promote_if_better(
         return incomparable("another program or a later release made it")
     except MobilityError as error:
         return promote(f"version {incumbent} no longer loads ({error})")
-    card, validation_from = Card.load(folder), tables.facts(task.split_table)["validation_from"]
-    challenger, on_shared = task.predictor(folder), None
+    challenger, on_shared = _as_validated(task.predictor(folder), folder), None
+    card, validation_from = challenger.card, tables.facts(task.split_table)["validation_from"]
     if not card.is_comparable(champion.card):
         if task.compares_on_shared and champion.card.task == card.task:
             on_shared = task.module("comparison").scores_on_shared(tables, challenger, champion)

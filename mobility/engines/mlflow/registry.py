@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from ...learning.job import Epoch
 
 CHAMPION = "champion"
-_OWN_FOLDER = "data/model"  # where MLflow puts a trained model's folder
+OWN_FOLDER = "data/model"  # where MLflow puts a trained model's folder
 _PINNED, _PINNED_VERSION = "champion_pinned", "champion_pinned_version"
 _ENVIRONMENT = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
@@ -217,7 +217,7 @@ class Registry:
 
     def folder_of(self, run_id: str, scratch: str) -> Path:
         """The trained model's own folder, as `register` was given it."""
-        return Path(self.client.download_artifacts(run_id, f"model/{_OWN_FOLDER}", scratch))
+        return Path(self.client.download_artifacts(run_id, f"model/{OWN_FOLDER}", scratch))
 
     def load(self, uri: str | None = None) -> PyFuncModel:
         return load_folder(self.download(uri))
@@ -253,7 +253,7 @@ def _flavor(folder: Path) -> dict[str, str]:
     if not flavor.get("loader_module", "").startswith("mobility_model_"):
         raise UnknownModelError(f"{folder} is not a model that mobility registered.")
     try:
-        Card.load(folder / _OWN_FOLDER)  # a newer format's own code would run, but may not answer as this release asks
+        Card.load(folder / OWN_FOLDER)  # a newer format's own code would run, but may not answer as this release asks
     except MobilityError as error:
         raise UnknownModelError(*error.args) from None
     return flavor
@@ -262,14 +262,14 @@ def _flavor(folder: Path) -> dict[str, str]:
 def load_folder(folder: Path) -> PyFuncModel:
     import mlflow.pyfunc
 
-    with _loading(folder):
+    with loading(folder):
         _flavor(folder)
         return mlflow.pyfunc.load_model(str(folder), suppress_warnings=True)
 
 
 def load_served(folder: Path) -> Any:
     """What a PyFuncModel wraps, with its `predict` and `get_raw_model`: by MLflow's format, but without MLflow."""
-    with _loading(folder):
+    with loading(folder):
         flavor = _flavor(folder)
         sys.path.insert(0, code := str(folder / flavor["code"]))
         try:
@@ -279,7 +279,7 @@ def load_served(folder: Path) -> Any:
 
 
 @contextmanager
-def _loading(folder: Path) -> Iterator[None]:
+def loading(folder: Path) -> Iterator[None]:
     """A model runs its own copy of the code, which can fail in any way."""
     try:
         yield

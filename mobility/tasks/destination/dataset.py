@@ -1,12 +1,13 @@
 """What one worker learns from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow.compute as pc
 
 from ...core.splits import TEST, VALIDATION
+from ...learning.choices import Choices
 from ...learning.job import Job, Worker
 from ...learning.metrics import validation_sample
 from .flows import Flows
@@ -20,6 +21,11 @@ class Dataset:
     worker: Worker
     regions: Regions
     flows: Flows
+    choices: Choices = field(default_factory=Choices)
+    is_refit: bool = False  # then the model has been trained, and nothing is held out
+
+    def for_refit(self) -> "Dataset":
+        return replace(self, flows=self.flows.merged(), is_refit=True)
 
     @cached_property
     def recent(self) -> str:
@@ -31,7 +37,7 @@ class Dataset:
         where = f"{self.recent} AND split != '{TEST}'" + ("" if everyone else f" AND {self.worker.own_rows}")
         rows = self.job.tables.read("trips", COLUMNS, where)
         trips, size = Trips.of(rows, self.regions, self.job.timezone), len(self.regions)
-        held_out = np.asarray(pc.equal(rows["split"], VALIDATION))
+        held_out = np.asarray(pc.equal(rows["split"], VALIDATION)) & (not self.is_refit)
         drawn = validation_sample(trips.started_s, self.flows.totals[VALIDATION].sent.sum())
         sampled = held_out & trips.between_regions(size) & drawn
         return History(trips[~held_out], size), trips[sampled], History(trips, size)

@@ -1,6 +1,6 @@
 """The `flows` table as arrays: one worker's own counts, and the totals of all workers."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from scipy import sparse
@@ -54,6 +54,11 @@ class Flows:
             )
             own[period] = trips[: size * WEEK_HOURS, :size]
         return cls(own[TRAIN], own[VALIDATION], totals)
+
+    def merged(self) -> "Flows":
+        """With the validation trips among the training trips too."""
+        both = Totals(*map(np.add, astuple(self.totals[TRAIN]), astuple(self.totals[VALIDATION])))
+        return Flows(self.train + self.validation, self.validation, {**self.totals, TRAIN: both})
 
 
 def _read(job: Job, regions: Regions, where: str) -> sparse.csr_array:

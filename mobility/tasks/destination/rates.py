@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...core.clock import HOUR_S, WEEK_HOURS, local_seconds
+from ...learning.choices import Choices
 from ...learning.job import Worker
 from .regions import mixtures
 from .samples import Trips
@@ -26,7 +27,7 @@ _UPDATES = 150
 _FLOOR = 1e-9
 
 
-def fit_rates(train: Totals, held_out: Totals, seed: int) -> np.ndarray:
+def fit_rates(train: Totals, held_out: Totals, seed: int, choices: Choices) -> np.ndarray:
     """[regions, hours of the week] trips an hour: a few shared rhythms, moved toward each hour's count."""
     observed = train.observed_hours
 
@@ -35,7 +36,7 @@ def fit_rates(train: Totals, held_out: Totals, seed: int) -> np.ndarray:
         return [(train.departures + prior) / (observed + prior / shared) for prior in _PRIORS]
 
     every = (_for_unobserved_hours(rates, observed) for rank in _RANKS for rates in candidates(rank))
-    return min(every, key=lambda rates: wait_log_loss(rates, held_out))
+    return choices.best("rates", every, lambda rates: -wait_log_loss(rates, held_out))
 
 
 def slot_average(train: Totals, held_out: Totals, slots: str) -> np.ndarray:

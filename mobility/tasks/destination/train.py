@@ -17,12 +17,12 @@ from ...core.splits import TEST, TRAIN, VALIDATION
 from ...core.tables import Tables
 from ...errors import MobilityError
 from ...learning.job import Job, Result, Worker
-from ...learning.outputs import rows_file, save_card, save_rows
+from ...learning.outputs import mark_refitted, rows_file, save_card, save_rows
 from ...serving.requests import spoiled_as_numbers
 from ...serving.stored import save_arrays, save_weights
 from .dataset import Dataset
 from .evaluate import MetricSums, errors_m, evaluate, prediction_rows
-from .flows import Flows
+from .flows import Flows, Totals
 from .forecaster import Forecaster
 from .functions import Functions, find_functions
 from .models.counts import Counts
@@ -53,7 +53,7 @@ def train(job: Job, plan: Regions, worker: Worker, out: Path) -> Result:
             raise _too_little(period, job.tables.facts("flows")["split"])
     model: Forecaster = job.model.implemented_in(__package__)(plan, job.model)
     curves = model.train_on(dataset)
-    rates = {"low-rank": fit_rates(totals[TRAIN], totals[VALIDATION], job.seed)}
+    rates = {"low-rank": fit_rates(totals[TRAIN], totals[VALIDATION], job.seed, dataset.choices)}
     training_s = time.perf_counter() - started
 
     models = {job.model.name: model}
@@ -66,17 +66,24 @@ def train(job: Job, plan: Regions, worker: Worker, out: Path) -> Result:
     if worker.rank == 0:
         metrics |= _describe_regions(model, dataset, out)
     if worker.rank == 0 and model.served:
-        departures, sent = totals[TRAIN].departures.sum(axis=1), totals[TRAIN].sent.sum(axis=1)
-        inside_share = (sent + sent.sum() / departures.sum()) / (departures + 1)
         text_ids = ["origin_zone", "destination_zone"] * spoiled_as_numbers(pa.array(plan.ids, pa.string()))
         save_card(out / "model", "destination", job, "flows", text_ids=text_ids)
-        save_arrays(
-            out / "model",
-            {**asdict(plan), "rates": rates["low-rank"].astype(np.float32), "inside_share": inside_share},
-        )
         save_stations(out / "model", job.tables)
-        save_weights(out / "model", model.weights)
+        _save_learned(out / "model", model, rates["low-rank"], totals[TRAIN])
+    if job.refits and model.served:
+        model.train_on(dataset := dataset.for_refit())
+        if worker.rank == 0:
+            mark_refitted(out / "model", job, "trips", "started_at")
+            both = dataset.flows.totals[TRAIN]
+            _save_learned(out / "model", model, fit_rates(both, totals[VALIDATION], job.seed, dataset.choices), both)
     return Result(metrics, curves, holds_user_data=False)
+
+
+def _save_learned(folder: Path, model: Forecaster, rates: np.ndarray, learned: Totals) -> None:
+    departures, sent = learned.departures.sum(axis=1), learned.sent.sum(axis=1)
+    inside_share = (sent + sent.sum() / departures.sum()) / (departures + 1)
+    save_arrays(folder, {**asdict(model.regions), "rates": rates.astype(np.float32), "inside_share": inside_share})
+    save_weights(folder, model.weights)
 
 
 def validation_rows(tables: Tables) -> Iterator[pa.Table]:

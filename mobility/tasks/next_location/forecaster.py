@@ -69,6 +69,15 @@ class TrainableForecaster(Forecaster):
     def fit_knowledge(cls, job: Job) -> Knowledge:
         """On the driver, from the training period's small tables."""
 
+    @classmethod
+    def refit_knowledge(cls, job: Job, knowledge: Knowledge) -> Knowledge:
+        """On the driver: the same with the validation period, as far as the trained weights still fit it."""
+        return knowledge
+
+    def learnable(self, histories: Histories, samples: Samples) -> Samples:
+        """Those of a refit's samples that it has weights for."""
+        return samples
+
     @abstractmethod
     def examples(self, histories: Histories, samples: Samples) -> tuple[int, Callable[[np.ndarray], Tensor]]:
         """How many training examples the samples give, and the mean loss of some of them by index."""

@@ -1,8 +1,9 @@
 """People's visits as flat arrays, and the moments at which "where next?" is asked of them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.clock import epoch_seconds, local_seconds
+from ...learning.job import Worker
 from ...sources.values import to_numpy
+
+if TYPE_CHECKING:
+    from ...core.tables import Tables
+
+_VISITS_AT_ONCE = 2_000_000
+
+
+def user_parts(tables: "Tables") -> Iterator[str]:
+    """Filters that cut `visits` into bounded parts, each of whole users."""
+    parts = tables.count("visits") // _VISITS_AT_ONCE + 1
+    return (Worker(part, parts).own_rows for part in range(parts))
 
 
 def _encode(values: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,27 +14,28 @@ from ...core.schemas import INPUT_VISITS
 from ...core.splits import TEST, TRAIN, VALIDATION
 from ...core.tables import Tables
 from ...errors import MobilityError
-from ...learning.checkpoint import weights_of
+from ...learning.checkpoint import load_into, weights_of
 from ...learning.job import Job, Result, Worker
-from ...learning.loop import fit
+from ...learning.loop import fit, refit
 from ...learning.metrics import validation_sample
-from ...learning.outputs import save_card, save_rows
+from ...learning.outputs import mark_refitted, save_card, save_rows
 from ...serving.requests import spoiled_as_numbers
 from ...serving.stay_rules import rules_of
 from ...serving.stored import save_arrays, save_weights
 from .evaluate import evaluate, novelty, prediction_rows, summarise
 from .forecaster import Knowledge, TrainableForecaster
 from .models.markov import BASELINES
-from .samples import Histories
+from .samples import Histories, user_parts
 from .windows import training_places
 
-_VISITS_AT_ONCE = 2_000_000
+_REHEARSED = 2  # training targets that a refit sees beside each validation target, so that it forgets nothing
 
 
 @dataclass(frozen=True)
 class Plan:
     knowledge: Knowledge
     training_place_ids: np.ndarray
+    refit_knowledge: Knowledge | None
 
 
 def plan(job: Job) -> Plan:
@@ -48,7 +49,9 @@ def plan(job: Job) -> Plan:
                 "`users` and `stays` settings, or move the split; the `users` table has each person's fate."
             )
     kind: Any = job.model.implemented_in(__package__)
-    return Plan(kind.fit_knowledge(job), np.asarray(training_places(job)["place_id"]))
+    knowledge, refits = kind.fit_knowledge(job), job.refits and not pc.sum(users[f"{TEST}_targets"]).as_py()
+    later = kind.refit_knowledge(job, knowledge) if refits else None
+    return Plan(knowledge, np.asarray(training_places(job)["place_id"]), later)
 
 
 def train(job: Job, plan: Plan, worker: Worker, out: Path) -> Result:
@@ -92,7 +95,35 @@ def train(job: Job, plan: Plan, worker: Worker, out: Path) -> Result:
         _save_card(out / "model", job)
         save_arrays(out / "model", plan.knowledge)
         save_weights(out / "model", weights_of(model.network))
+    if plan.refit_knowledge is not None:
+        del loss_of  # and the evidence that it holds
+        model = _refitted(model, plan.refit_knowledge, histories.table, job, worker)
+        if worker.rank == 0:
+            mark_refitted(out / "model", job, "visits", "coalesce(finished_at, last_seen_at, started_at)")
+            save_arrays(out / "model", model.knowledge)
+            save_weights(out / "model", weights_of(model.network))
     return Result(metrics, curves, model.holds_user_data)
+
+
+def _refitted(
+    trained: TrainableForecaster, knowledge: Knowledge, visits: pa.Table, job: Job, worker: Worker
+) -> TrainableForecaster:
+    """A model that has also learned from the validation period."""
+    torch.manual_seed(job.seed)
+    model, held_out = type(trained)(knowledge, job.model), pc.equal(visits["split"], VALIDATION)
+    model.network.to(worker.device)
+    visits = visits.set_column(
+        visits.column_names.index("split"), "split", pc.if_else(held_out, TRAIN, visits["split"])
+    )
+    histories = Histories(visits, job.timezone, model.places)
+    samples = model.learnable(histories, histories.samples(TRAIN))
+    is_new = np.asarray(held_out)[samples.current + 1]
+    new, old = worker.total([is_new.sum(), (~is_new).sum()])
+    rehearsed = np.random.default_rng([job.seed, worker.rank]).random(len(samples)) * old < _REHEARSED * new
+    examples, loss_of = model.examples(histories, samples[is_new | rehearsed | (not new)])
+    load_into(model.network, weights_of(trained.network))  # only now, since `examples` may scale the inputs afresh
+    refit(model.network, examples, loss_of, job.model, worker, job.seed)
+    return model
 
 
 def _save_card(folder: Path, job: Job) -> None:
@@ -109,6 +140,4 @@ def _save_card(folder: Path, job: Job) -> None:
 
 
 def validation_rows(tables: Tables) -> Iterator[pa.Table]:
-    parts = pc.sum(tables.read("users", ["visits"])["visits"]).as_py() // _VISITS_AT_ONCE + 1
-    for part in range(parts):
-        yield tables.read("visits", where=f"{Worker(part, parts).own_rows} AND split != '{TEST}'")
+    return (tables.read("visits", where=f"{own} AND split != '{TEST}'") for own in user_parts(tables))

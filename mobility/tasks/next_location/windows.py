@@ -69,6 +69,10 @@ class WindowForecaster(TrainableForecaster):
             "work": place_ids.get_indexer(np.asarray(users["work_place_id"])),
         }
 
+    def learnable(self, histories: Histories, samples: Samples) -> Samples:
+        known_user = self.users.get_indexer(histories.user_ids)[histories.user[samples.current]] >= 0
+        return samples[known_user & (histories.place[samples.current + 1] < len(self.places))]
+
     def examples(self, histories: Histories, samples: Samples) -> tuple[int, Callable[[np.ndarray], Tensor]]:
         windows = Windows(self, histories)
 

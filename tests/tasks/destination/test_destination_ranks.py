@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from mobility.learning.choices import Choices
 from mobility.learning.metrics import Ranks
 from mobility.tasks.destination.evaluate import _rank
 from mobility.tasks.destination.flows import Totals
@@ -40,5 +41,7 @@ def test_a_busy_pair_is_believed_only_if_validation_bears_it_out(later, share):
         sent = np.outer([1000, 0], np.eye(168)[8])
         return Totals(sent, sent, np.ones(168), sent, sent, np.array([from_first, [0, 0]], float))
 
-    found = pair_corrections(lambda origins, _: torch.zeros(len(origins), 2), period([900, 100]), period(later))
+    found = pair_corrections(
+        lambda origins, _: torch.zeros(len(origins), 2), period([900, 100]), period(later), Choices()
+    )
     assert torch.tensor(found).softmax(dim=1)[:, 0].tolist() == pytest.approx([share, 0.5], abs=0.01)

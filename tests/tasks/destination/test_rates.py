@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from mobility.learning.choices import Choices
 from mobility.learning.job import Worker
 from mobility.tasks.destination.flows import Totals
 from mobility.tasks.destination.rates import RateErrors, fit_rates, median_wait_s, slot_average, wait_log_loss
@@ -17,14 +18,14 @@ def test_shared_rhythms_come_closer_to_the_true_rates_than_averages_of_thin_coun
     random = np.random.default_rng(0)
     true = random.gamma(1, 0.5, (100, 2)) @ random.gamma(1, 1, (2, 168))
     train, held_out = (period(random.poisson(true * 2).astype(float), np.full(168, 2.0)) for _ in range(2))
-    ours, average = fit_rates(train, held_out, 0), slot_average(train, held_out, "hour-of-week")
+    ours, average = fit_rates(train, held_out, 0, Choices()), slot_average(train, held_out, "hour-of-week")
     assert np.abs(ours - true).mean() < np.abs(average - true).mean() / 2
 
 
 def test_an_hour_never_watched_takes_the_rate_of_that_time_on_other_days():
     tuesday = (np.arange(168) // 24 == 1).astype(float)
     day = period(100.0 * (1 + np.arange(168) % 24)[None] * tuesday, tuesday)
-    assert fit_rates(day, day, 0)[0, 5 * 24 + 2] == pytest.approx(300, rel=0.01)
+    assert fit_rates(day, day, 0, Choices())[0, 5 * 24 + 2] == pytest.approx(300, rel=0.01)
 
 
 def test_the_loss_is_that_of_exponential_waits():

@@ -31,7 +31,7 @@ class Counts(Forecaster):
             return [mixtures(near + prior * overall) for prior in _ORIGIN_PRIORS]
 
         shares = (share for radius_m in _RADII_M for share in shares_within(radius_m))
-        share = max(shares, key=lambda share: np.vdot(held_out.pairs, np.log(share)))
+        share = dataset.choices.best("shares", shares, lambda share: np.vdot(held_out.pairs, np.log(share)))
 
         sent, received, later_sent, later_received = (
             by_slot(counts, self.settings.slots).T
@@ -40,9 +40,10 @@ class Counts(Forecaster):
         )
         # Against what each slot's own origins lead one to expect, so that nothing is counted twice.
         expected = sent @ share
-        ratio = max(
+        ratio = dataset.choices.best(
+            "slots",
             ((received + prior) / (expected + prior) for prior in _SLOT_PRIORS),
-            key=lambda ratio: np.vdot(later_received, np.log(ratio)) - np.vdot(later_sent, np.log(ratio @ share.T)),
+            lambda ratio: np.vdot(later_received, np.log(ratio)) - np.vdot(later_sent, np.log(ratio @ share.T)),
         )
         self.weights["log_share"] = np.log(share, dtype=np.float32)  # [origins, destinations]
         self.weights["log_ratio"] = np.log(ratio, dtype=np.float32)  # [slots, destinations]

@@ -4,7 +4,6 @@ import numpy as np
 from torch import Tensor, nn
 
 from ....learning.job import Epoch
-from ....learning.loop import fit
 from ..dataset import Dataset, validation_record
 from ..regions import Regions
 from ..samples import History, Trips
@@ -26,7 +25,6 @@ class Linear(Classifier, NeuralForecaster):
     def fit(self, dataset: Dataset) -> list[Epoch]:
         train, sampled, history = dataset.histories()
         targets = np.flatnonzero(train.trips.between_regions(len(self.regions)))
-        self.out.bias.data.copy_(self.overall_logits())
 
         def loss_of(chosen: np.ndarray) -> Tensor:
             trips = train.trips[targets[chosen]]
@@ -36,4 +34,4 @@ class Linear(Classifier, NeuralForecaster):
         def validate() -> dict[str, float]:
             return validation_record(self.true_log_probabilities(sampled, history).sum(), len(sampled), dataset.worker)
 
-        return fit(self, len(targets), loss_of, validate, self.settings, dataset.worker, dataset.job.seed)
+        return self.fit_weights(dataset, self.out.bias, len(targets), loss_of, validate)

@@ -1,5 +1,6 @@
 """The base of destination models that are torch modules."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from ....learning.checkpoint import load_into, weights_of
 from ....learning.job import Epoch
+from ....learning.loop import fit, refit
 from ..dataset import Dataset
 from ..forecaster import Forecaster
 from ..regions import Regions
@@ -32,13 +34,24 @@ class NeuralForecaster(Forecaster, nn.Module):
         self.weights |= weights_of(self)
         return curves
 
+    def fit_weights(
+        self,
+        dataset: Dataset,
+        bias: Tensor,
+        examples: int,
+        loss_of: Callable[[np.ndarray], Tensor],
+        validate: Callable[[], dict[str, float]],
+    ) -> list[Epoch]:
+        """`bias` starts from where trips end at any time. A refit carries on from the weights as they are."""
+        if dataset.is_refit:
+            refit(self, examples, loss_of, self.settings, dataset.worker, dataset.job.seed)
+            return []
+        bias.data.copy_(self.tensor(self.popularity).exp().mean(dim=0).log())
+        return fit(self, examples, loss_of, validate, self.settings, dataset.worker, dataset.job.seed)
+
     @torch.no_grad()
     def log_probabilities(self, trips: Trips, history: History) -> np.ndarray:
         return self.logits(trips, history).float().log_softmax(dim=1).cpu().numpy()
 
     def tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(values)).to(self.slot_of_hour.device)
-
-    def overall_logits(self) -> Tensor:
-        """[regions]: where trips end at any time, for a bias to start from."""
-        return self.tensor(self.popularity).exp().mean(dim=0).log()

@@ -5,7 +5,6 @@ import torch
 from torch import Tensor, nn
 
 from ....learning.job import Epoch
-from ....learning.loop import fit
 from ..dataset import Dataset, validation_record
 from ..regions import Regions, mixtures
 from ..samples import History, Trips
@@ -88,7 +87,6 @@ class Tprm(NeuralForecaster):
     def fit(self, dataset: Dataset) -> list[Epoch]:
         train, sampled, history = dataset.histories()
         trips, steps = train.trips, self.settings.steps
-        self.out.bias.data.copy_(self.overall_logits())
         turn = np.arange(len(trips)) - np.searchsorted(trips.origin, trips.origin)
         firsts = np.flatnonzero(turn % steps == 0)
         ends = np.append(firsts[1:], len(trips))
@@ -122,7 +120,7 @@ class Tprm(NeuralForecaster):
                 record[f"{name}_change"] = float((before[name] - earlier).norm() / earlier.norm().clamp_min(1e-12))
             return record
 
-        return fit(self, len(firsts), loss_of, validate, self.settings, dataset.worker, dataset.job.seed)
+        return self.fit_weights(dataset, self.out.bias, len(firsts), loss_of, validate)
 
     def vectors(self) -> list[np.ndarray]:
         return [vectors.detach().cpu().numpy() for vectors in (self.w_reg.mean(dim=1), self.out.weight)]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .....core.clock import WEEK_HOURS
+from .....learning.choices import Choices
 from ...flows import Totals
 from ...regions import mixtures
 
@@ -16,7 +17,7 @@ _SCORES_AT_ONCE = 2_000_000
 
 @torch.no_grad()
 def pair_corrections(
-    logits_of: Callable[[np.ndarray, np.ndarray], Tensor], train: Totals, held_out: Totals
+    logits_of: Callable[[np.ndarray, np.ndarray], Tensor], train: Totals, held_out: Totals, choices: Choices
 ) -> np.ndarray:
     """[origins, destinations] to add to the logits that `logits_of(origins, hours)` gives."""
     size = len(train.pairs)
@@ -33,4 +34,4 @@ def pair_corrections(
     def gain(ratio: np.ndarray) -> float:
         return np.vdot(held_out.pairs, np.log(ratio)) - later_trips @ np.log((later_shares * ratio).sum(axis=1))
 
-    return np.log(max(((train.pairs + prior) / (expected[0] + prior) for prior in _PRIORS), key=gain))
+    return np.log(choices.best("pairs", ((train.pairs + prior) / (expected[0] + prior) for prior in _PRIORS), gain))

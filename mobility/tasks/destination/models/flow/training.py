@@ -11,7 +11,6 @@ from .....core.clock import WEEK_HOURS
 from .....core.splits import TRAIN, VALIDATION
 from .....learning import tensors
 from .....learning.job import Epoch
-from .....learning.loop import fit
 from ...dataset import Dataset, validation_record
 from ...regions import Regions, mixtures, principal_components
 from ...samples import History, Trips
@@ -74,7 +73,8 @@ class TrainableFlow(NeuralForecaster):
         flows, worker, settings = dataset.flows, dataset.worker, self.settings
         counts = flows.train
         trips, sent = flows.totals[TRAIN].sent.sum(), counts.sum(axis=1, dtype=np.float64)
-        self.bias.data.copy_(self.overall_logits())
+        trend = self.tensor(_trend(dataset)) * ("recency" not in settings.without)
+        self.bias.data -= trend * dataset.is_refit
         # Busy origin-hours are drawn more often, and weighted so that every trip still counts the same.
         chance = np.sqrt(sent)
         reached = np.cumsum(chance)
@@ -99,12 +99,12 @@ class TrainableFlow(NeuralForecaster):
             total = sum(float(self._log_likelihood(flows.validation, rows, np.ones(len(rows)))) for rows in batches)
             return validation_record(total, held_out[sampled].sum(), worker)
 
-        curves = fit(self, draws, loss, validate, settings, worker, dataset.job.seed)
+        curves = self.fit_weights(dataset, self.bias, draws, loss, validate)
         if "pairs" not in settings.without:
             periods = flows.totals[TRAIN], flows.totals[VALIDATION]
-            self.pair.copy_(self.tensor(pair_corrections(lambda *asked: self(*map(self.tensor, asked)), *periods)))
-        if "recency" not in settings.without:
-            self.bias.data += self.tensor(_trend(dataset))
+            pair = pair_corrections(lambda *asked: self(*map(self.tensor, asked)), *periods, dataset.choices)
+            self.pair.copy_(self.tensor(pair))
+        self.bias.data += trend
         return curves
 
     def _log_likelihood(self, counts: sparse.csr_array, rows: np.ndarray, weights: np.ndarray) -> Tensor:

@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from .....core.geometry import on_sphere_m
+from .....core.splits import TRAIN, VALIDATION
 from .....sources.values import to_numpy
 from ...forecaster import Knowledge
+from ...samples import user_parts
 
 if TYPE_CHECKING:
     from .....core.tables import Tables
@@ -23,12 +26,31 @@ _POPULAR = 32
 def shared_knowledge(tables: Tables) -> Knowledge:
     columns = ["place_id", "lon", "lat", "category", "train_users"]
     places = tables.read("places", columns, where=f"train_users >= {SHARED_BY}").sort_by("place_id")
-    place_ids = pd.Index(np.asarray(places["place_id"]), object)
-    categories = pd.Index(np.unique(np.asarray(places["category"].drop_null())), object)
+    moves = tables.read("transitions", where=f"users >= {SHARED_BY}").to_pandas()
+    return _knowledge(places, moves, np.unique(np.asarray(places["category"].drop_null())))
+
+
+def with_validation(tables: Tables, trained: Knowledge) -> Knowledge:
+    """The same over both periods. The categories stay, since the network has a vector for each."""
+
+    def shared(*keys: str) -> pd.DataFrame:
+        learned = f"CASE WHEN split IN ('{TRAIN}', '{VALIDATION}') THEN place_id END"
+        steps = f"user_id, {learned} AS to_place_id"
+        steps += f", lag({learned}) OVER (PARTITION BY user_id ORDER BY position) AS from_place_id"
+        counts = f"SELECT {', '.join(keys)}, count(DISTINCT user_id) AS users FROM steps GROUP BY {', '.join(keys)}"
+        parts = (f"WITH steps AS (SELECT {steps} FROM visits WHERE {own}) {counts}" for own in user_parts(tables))
+        users = pa.concat_tables(map(tables.query, parts)).to_pandas().groupby(list(keys))["users"].sum()
+        return users[users >= SHARED_BY].reset_index()
+
+    users = shared("to_place_id").set_axis(["place_id", "train_users"], axis=1)
+    places = users.merge(tables.read("places", ["place_id", "lon", "lat", "category"]).to_pandas())
+    return _knowledge(pa.Table.from_pandas(places), shared("from_place_id", "to_place_id"), trained["category"])
+
+
+def _knowledge(places: pa.Table, moves: pd.DataFrame, category_names: np.ndarray) -> Knowledge:
+    place_ids, categories = pd.Index(np.asarray(places["place_id"]), object), pd.Index(category_names, object)
     moves = (
-        tables.read("transitions", where=f"users >= {SHARED_BY}")
-        .to_pandas()
-        .sort_values(["from_place_id", "users", "to_place_id"], ascending=[True, False, True])
+        moves.sort_values(["from_place_id", "users", "to_place_id"], ascending=[True, False, True])
         .groupby("from_place_id")
         .head(MOVES_PER_PLACE)
     )

@@ -16,7 +16,7 @@ from .dataset import CachedDataset, Dataset, on_device, with_ongoing
 from .features import CONTEXT, EVIDENCE, Features
 from .model import Habit
 from .network import UNLISTED, forward
-from .population import shared_knowledge
+from .population import shared_knowledge, with_validation
 
 _SAMPLES_TO_SCALE = 2048
 
@@ -93,6 +93,10 @@ class TrainableHabit(Habit, TrainableForecaster):
     @classmethod
     def fit_knowledge(cls, job: Job) -> Knowledge:
         return shared_knowledge(job.tables)
+
+    @classmethod
+    def refit_knowledge(cls, job: Job, knowledge: Knowledge) -> Knowledge:
+        return with_validation(job.tables, knowledge)
 
     def examples(self, histories: Histories, samples: Samples) -> tuple[int, Callable[[np.ndarray], Tensor]]:
         if len(samples):  # a worker may have none
