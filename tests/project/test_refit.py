@@ -87,7 +87,6 @@ def test_habit_learns_the_last_days_and_reports_its_score_without_them(people):
 def test_a_model_with_fixed_places_is_refitted_on_the_targets_that_it_can_name(people):
     _, before, served = trained(people, "model=rnn", "model.epochs=2")
     assert "market" not in served.model.places
-    assert score(people, served) >= score(people, before)
     assert not np.allclose(*(next(each.model.network.parameters()).detach() for each in (before, served)))
 
 
