@@ -21,6 +21,9 @@ _FILE = "A .csv, .parquet, .geojson or .gpkg file."
 ConfigFile = Annotated[str, typer.Argument(metavar="CONFIG", help="A YAML file's path or URI.")]
 Top = Annotated[int, typer.Option(min=1, help="Places per user or trip.")]
 ModelUri = Annotated[str | None, typer.Option(help="An MLflow URI; else the champion.")]
+AllowRemoval = Annotated[
+    bool, typer.Option("--allow-removal", help="Drop the rows of files that have gone, however many.")
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as model.epochs=5."),
@@ -51,15 +54,15 @@ def init(
 
 
 @commands.command()
-def run(config: ConfigFile, overrides: Overrides = None) -> None:
+def run(config: ConfigFile, overrides: Overrides = None, allow_removal: AllowRemoval = False) -> None:
     """Prepare, train, register and report, skipping what is up to date."""
-    open_project(config, *overrides or []).run()
+    open_project(config, *overrides or []).run(allow_removal)
 
 
 @commands.command()
-def prepare(config: ConfigFile, overrides: Overrides = None) -> None:
+def prepare(config: ConfigFile, overrides: Overrides = None, allow_removal: AllowRemoval = False) -> None:
     """Turn the input files into Delta tables."""
-    open_project(config, *overrides or []).prepare()
+    open_project(config, *overrides or []).prepare(allow_removal)
 
 
 @commands.command()

@@ -1,5 +1,8 @@
 """Local time from UTC instants, whatever the machine's own zone."""
 
+from datetime import date, datetime, time
+from zoneinfo import ZoneInfo
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +23,17 @@ def local_seconds(seconds: np.ndarray, timezone: str) -> np.ndarray:
     """What the wall clock showed, as seconds since its own 1970-01-01 00:00."""
     zoned = pa.array(seconds, pa.timestamp("s", tz=timezone))
     return np.asarray(pc.local_timestamp(zoned).cast(pa.int64()))
+
+
+def local_days(instants: pa.Array | pa.ChunkedArray, timezone: str) -> pa.Array:
+    """Dates, which are null where the instants are."""
+    days = local_seconds(epoch_seconds(instants.cast(pa.int64()).fill_null(0)), timezone) // DAY_S
+    return pa.array(days.astype(np.int32), pa.date32(), np.asarray(instants.is_null()))
+
+
+def midnight(day: date, timezone: str) -> pa.Scalar:
+    """The instant at which a local day begins."""
+    return pa.scalar(datetime.combine(day, time(), ZoneInfo(timezone)), INSTANT)
 
 
 def hour_of_day(local_s: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """One Delta table without a JVM: writing it, knowing it again after maintenance, and keeping it small."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import takewhile
 from tempfile import TemporaryFile
@@ -23,7 +23,7 @@ PROPERTIES = {
     "delta.columnMapping.mode": "none",
 }
 _CHECKSUM_ROWS = 500_000
-_SMALL_FILE_BYTES, _MOST_SMALL_FILES = 16 << 20, 16
+_SMALL_FILE_BYTES, _MOST_SMALL_FILES = 16 << 20, 100
 _MAINTENANCE = ("OPTIMIZE", "REORG", "VACUUM", "SET TBL", "UNSET TBL", "UPGRADE", "ADD FEATURE", "ROW TRACKING")
 _FEATURES_WE_WRITE = {"appendOnly", "invariants"}
 
@@ -43,32 +43,61 @@ def batches(table: DeltaTable) -> Iterator[pa.Table]:
 def make_writable(path: str) -> None:
     """Start a table afresh if it has gained a feature, such as row tracking, that only the JVM can write."""
     table = opened(path)
-    if storage.exists(path) and (not table or set(table.protocol().writer_features or ()) - _FEATURES_WE_WRITE):
+    if storage.exists(path) and not (table and _is_writable(table)):
         storage.remove(path)
 
 
-def write(path: str, rows: pa.Table | pa.RecordBatchReader) -> None:
+def _is_writable(table: DeltaTable) -> bool:
+    return set(table.protocol().writer_features or ()) <= _FEATURES_WE_WRITE
+
+
+def write(path: str, rows: pa.Table | pa.RecordBatchReader, append: bool = False) -> None:
+    """Rows that are not `settled` get data files of their own, since the next run replaces them."""
+    if append:
+        return write_deltalake(path, rows, mode="append")
     make_writable(path)
     # Format 1's releases read this note, and so refuse the workspace rather than misread it.
     note = CommitProperties(custom_metadata={"userMetadata": json.dumps({"mobility_format": FORMAT_VERSION})})
-    write_deltalake(
-        path, rows, mode="overwrite", schema_mode="overwrite", configuration=PROPERTIES, commit_properties=note
-    )
+    how = {
+        "configuration": PROPERTIES,
+        "commit_properties": note,
+        "partition_by": ["settled"] * ("settled" in rows.schema.names),
+    }
+    return write_deltalake(path, rows, mode="overwrite", schema_mode="overwrite", **how)  # type: ignore[call-overload]
 
 
-def rewrite_without(path: str, column: str, value: str) -> int:
-    """Remove rows for good, and count them. The table begins anew, since old versions and logs hold them too."""
-    import pyarrow.compute as pc
+def delete(path: str, where: str) -> None:
+    DeltaTable(path).delete(where)
 
+
+def delete_matching(path: str, source: pa.Table, on: str) -> None:
+    DeltaTable(path).merge(source, on, "source", "target", streamed_exec=False).when_matched_delete().execute()
+
+
+def roll_back(path: str, known: Snapshot) -> bool:
+    """Undo what a killed run, or anything else, has written since. Says whether the table can now be added to."""
+    table = opened(path)
+    if not table or not _is_writable(table):
+        return False
+    if has_files_of(table, known, path) or has_rows_of(table, known):
+        return True
+    if (earlier := opened(path, known.version)) and has_files_of(earlier, known, path):
+        with suppress(DeltaError):
+            table.restore(known.version)
+            return DeltaTable(path).schema() == earlier.schema()
+    return False
+
+
+def rewrite(path: str, edit: Callable[[pa.Table], pa.Table]) -> int:
+    """Change rows for good, and count those that went. The table begins anew, as old versions and logs hold them."""
     beside, removed = f"{path}.rewritten", 0
     _move_if_whole(beside, path)  # what a kill left
     if table := opened(path):
         # deltalake cannot read one table while it writes another, so the rest goes through a file.
         with TemporaryFile() as file:
-            with pa.ipc.new_stream(file, pa.schema(table.schema().to_arrow())) as writer:
+            with pa.ipc.new_stream(file, schema := pa.schema(table.schema().to_arrow())) as writer:
                 for rows in batches(table):
-                    kept = rows.filter(pc.not_equal(rows[column], value).fill_null(True))
-                    writer.write(kept)
+                    writer.write((kept := edit(rows)).cast(schema))
                     removed += len(rows) - len(kept)
             file.seek(0)
             write(beside, pa.ipc.open_stream(file))
@@ -87,7 +116,7 @@ def _move_if_whole(source: str, destination: str) -> None:
 def compact(path: str) -> None:
     table = DeltaTable(path)
     if sum(size < _SMALL_FILE_BYTES for size in _files(table).values()) > _MOST_SMALL_FILES:
-        table.optimize.compact()
+        table.optimize.compact(target_size=2 * _SMALL_FILE_BYTES)  # so larger files are never rewritten
     table.create_checkpoint()  # without one, no earlier log can ever go
 
 

@@ -27,10 +27,13 @@ class Snapshot(Settings):
 
 class StageRecord(Settings):
     digest: str  # of all that the stage was made from
+    # For a stage of facts, digests of its settings and other inputs, and of who and what has to be left out.
+    basis: str = ""
+    erasures: str = ""
     tables: dict[str, Snapshot] = Field(default_factory=dict)
     facts: dict[str, Any] = Field(default_factory=dict)  # small plain values that it found
     quality: list[tuple[str, str | None, int]] = Field(default_factory=list)  # input, reason (None: kept) and rows
-    files: dict[str, list[Any]] = Field(default_factory=dict)  # by input, those that it read
+    files: dict[str, list[Any]] = Field(default_factory=dict)  # by main input, those whose rows it holds
     # By table of facts: each period's rows, in SQL. Readers see those rows alone, with the period as `split`.
     periods: dict[str, dict[str, str]] = Field(default_factory=dict)
 
@@ -38,6 +41,7 @@ class StageRecord(Settings):
 class Manifest(Settings):
     format: int = FORMAT_VERSION
     state: str = ""  # changes when a prepared table does; empty until `prepare` has finished
+    expiring: bool = False  # while rows that have grown too old are being removed
     settings: dict[str, Any] = Field(default_factory=dict)  # those that it was prepared with
     stages: dict[str, StageRecord] = Field(default_factory=dict)
 

@@ -1,7 +1,9 @@
 """What each table is. A task's own tables may be declared in its folder."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -9,6 +11,8 @@ from .clock import INSTANT
 
 SHARDS = 1024  # workers read the rows whose `shard` they own
 OTHER = "other"  # in `flows`, everywhere outside the regions
+BOOKKEEPING = ("file_id", "start_day", "since", "settled_by", "settled", "row")  # columns that users are not shown
+TRACE_START = -(2**62)  # the `since` of rows before a person's first resume point
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +22,7 @@ class Table:
     day: str | None = None  # the column that dates a row
     person: str | None = None  # the column that says whose a row is
     pools_people: bool = False  # its rows are totals that a person is part of, down to their private places
+    has_extras: bool = False  # `input.extra_columns` follow its own
 
     @property
     def schema(self) -> pa.Schema:
@@ -27,21 +32,57 @@ class Table:
 TEXT, REAL, COUNT, FLAG, WKB = pa.string(), pa.float64(), pa.int64(), pa.bool_(), pa.binary()
 _POSITION = {"lon": REAL, "lat": REAL}
 _SPAN = {"started_at": INSTANT, "last_seen_at": INSTANT, "finished_at": INSTANT}
+_FROM_FILE = {"file_id": COUNT, "start_day": pa.date32()}
 
 QUALITY = Table("quality", {"source": TEXT, "outcome": TEXT, "reason": TEXT, "rows": COUNT})
+DAILY_QUALITY = Table(
+    "daily_quality",
+    {
+        "source": TEXT,
+        "day": pa.date32(),
+        "file": TEXT,
+        "outcome": TEXT,
+        "reason": TEXT,
+        "rows": COUNT,
+        "file_id": COUNT,
+    },
+    "day",
+)
 AREAS = Table("areas", {"place_id": TEXT, "name": TEXT, "geometry": WKB})
 
 # Facts: each row follows from the input's rows near it in time, whatever the split and the regions.
-STAYS = Table("stays", {"user_id": TEXT, **_SPAN, **_POSITION, "fixes": COUNT}, "started_at", "user_id")
-FIX_DAYS = Table("fix_days", {"user_id": TEXT, "day": pa.date32(), "fixes": COUNT, "rejected": COUNT}, "day", "user_id")
+STAYS = Table(
+    "stays",
+    {"user_id": TEXT, **_SPAN, **_POSITION, "fixes": COUNT, "since": COUNT, "settled": FLAG},
+    "started_at",
+    "user_id",
+    has_extras=True,
+)
+FIX_COUNTS = Table(
+    "fix_counts",
+    {
+        **{"user_id": TEXT, "day": pa.date32(), "reason": TEXT, "rows": COUNT, "first_at": INSTANT},
+        **{"file_id": COUNT, "since": COUNT, "settled_by": COUNT, "settled": FLAG},
+    },
+    "day",
+    "user_id",
+)
+RECENT_FIXES = Table(
+    "recent_fixes",
+    {"user_id": TEXT, "time": INSTANT, **_POSITION, "accuracy_m": REAL, "file_id": COUNT, "since": COUNT},
+    "time",
+    "user_id",
+    has_extras=True,
+)
 INPUT_VISITS = Table(
     "input_visits",
     {
         **{"user_id": TEXT, **_SPAN, **_POSITION},
-        **{"place_id": TEXT, "category": TEXT, "split": TEXT, "is_target": FLAG, "row": COUNT},
+        **{"place_id": TEXT, "category": TEXT, "split": TEXT, "is_target": FLAG, "row": COUNT, **_FROM_FILE},
     },
     "started_at",
     "user_id",
+    has_extras=True,
 )
 TRIPS = Table(
     "trips",
@@ -52,12 +93,18 @@ TRIPS = Table(
             for end in ("origin", "destination")
             for name, kind in {"id": TEXT, "name": TEXT, **_POSITION}.items()
         },
-        "shard": COUNT,
+        **{"trip_id": TEXT, "shard": COUNT, **_FROM_FILE},
     },
     "started_at",
+    has_extras=True,
+)
+DUPLICATE_VISITS, DUPLICATE_TRIPS = (
+    replace(INPUT_VISITS, name="duplicate_visits"),
+    replace(TRIPS, name="duplicate_trips"),
 )
 
 # What each run derives from them.
+FIX_DAYS = Table("fix_days", {"user_id": TEXT, "day": pa.date32(), "fixes": COUNT, "rejected": COUNT}, "day", "user_id")
 VISITS = Table(
     "visits",
     {
@@ -66,6 +113,7 @@ VISITS = Table(
     },
     "started_at",
     "user_id",
+    has_extras=True,
 )
 USERS = Table(
     "users",
@@ -123,3 +171,20 @@ VISIT_PREDICTIONS = Table(
     "started_at",
     "user_id",
 )
+
+
+def stored_names(extra_columns: Sequence[str]) -> dict[str, str]:
+    """A user's column keeps its name if that is plain and free. Any other is numbered, so it never enters a query."""
+    tables = STAYS, RECENT_FIXES, INPUT_VISITS, TRIPS, VISITS, USERS, REGIONS
+    taken = {name for table in tables for name in table.schema.names} | {"day", "file", "count", "ended_s", "trains"}
+    plain = re.compile(r"(?!(extra|origin|destination|reject|file)_)[a-z]\w*", re.ASCII | re.IGNORECASE)
+    return {
+        name: name if plain.fullmatch(name) and name.lower() not in taken else f"extra_{number}"
+        for number, name in enumerate(extra_columns)
+    }
+
+
+def ids_in(file_name: str) -> set[str]:
+    """Every run of whole words in a file's name, any of which could be a person's id."""
+    words = re.split(r"([\W_])", unquote(file_name))
+    return {"".join(words[first:end]) for first in range(len(words)) for end in range(first + 1, len(words) + 1)}

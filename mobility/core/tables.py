@@ -1,7 +1,7 @@
 """The Delta tables where stages meet, as one manifest has them."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -14,9 +14,10 @@ from . import delta, storage
 from .aliases import with_dock_ids
 from .manifest import COMMITTED, DRAFT, Manifest, StageRecord
 from .migration import manifest_of_format_1
-from .schemas import DOCK_ALIASES, TRIPS, Table
+from .schemas import BOOKKEEPING, DAILY_QUALITY, DOCK_ALIASES, TRIPS, Table, ids_in, stored_names
 
 _BATCHES = {"datafusion.execution.batch_size": "262144"}
+Edit = Callable[[pa.Table], pa.Table]
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,19 @@ class Tables:
 
     def sorted(self, name: str) -> pa.Table:
         """A whole table, in the order of its leading columns."""
-        rows = self.read(name)
-        return rows.sort_by([(field.name, "ascending") for field in rows.schema if not field.type.num_fields][:4])
+        rows = self.as_shown(self.read(name))
+        return rows.sort_by([(field.name, "ascending") for field in rows.schema if not field.type.num_fields][:6])
+
+    def as_shown(self, rows: pa.Table) -> pa.Table:
+        """Without the columns that increments go by, and with extra columns under the user's own names."""
+        rows = rows.select([name for name in rows.column_names if name not in BOOKKEEPING])
+        extras = stored_names(self.manifest.settings.get("input", {}).get("extra_columns", ()))
+        theirs = {
+            stored: f"extra_{name}" if name in rows.column_names else name
+            for name, stored in extras.items()
+            if name != stored
+        }
+        return rows.rename_columns([theirs.get(name, name) for name in rows.column_names])
 
     def count(self, name: str) -> int:
         if self.periods(name):
@@ -140,23 +152,49 @@ class Tables:
                 if (table := delta.opened(self.path(name))) and delta.has_files_of(table, known, self.path(name)):
                     delta.vacuum(table)
 
+    def roll_back(self, record: StageRecord) -> bool:
+        """Whether a stage's tables are, or could be made, as it left them."""
+        return all(delta.roll_back(self.path(name), known) for name, known in record.tables.items())
+
     def erase(self, declared: Iterable[Table], person: str) -> int:
         """Remove a person's rows for good, and the totals that they are part of. Returns how many rows were theirs."""
-        removed, snapshots = 0, {}
-        self.manifest.model_copy(update={"state": ""}).save(self.root)
+        import pyarrow.compute as pc
+
+        def without(column: str) -> Edit:
+            return lambda rows: rows.filter(pc.not_equal(rows[column], person).fill_null(True))
+
+        def unnamed(days: pa.Table) -> pa.Table:
+            names = [None if person in ids_in(name or "") else name for name in days["file"].to_pylist()]
+            return days.set_column(days.column_names.index("file"), "file", pa.array(names, pa.string()))
+
+        edits = {t.name: without(t.person) if t.person else None for t in declared if t.person or t.pools_people}
+        return self.rewrite({**edits, DAILY_QUALITY.name: unnamed})
+
+    def rewrite(self, edits: Mapping[str, Edit | None], expiring: bool = False) -> int:
+        """Edit tables, or remove those with None, so that no old version is left. Safe to repeat after a kill."""
+        manifest, removed, snapshots = self.manifest, 0, {}
+        # Facts can be added to afterwards only if they were whole before. With no state, this is a repeat.
+        broken = [title for title, r in manifest.stages.items() if r.basis and not self.roll_back(r) and manifest.state]
+        stages = {
+            title: record.model_copy(update={"digest": "", "basis": "" if title in broken else record.basis})
+            for title, record in manifest.stages.items()
+        }
+        manifest = manifest.model_copy(
+            update={"state": "", "stages": dict(stages), "expiring": expiring or manifest.expiring}
+        )
+        manifest.save(self.root)
         storage.remove(f"{self.root}/{DRAFT}")
-        for table in declared:
-            if table.pools_people:
-                storage.remove(self.path(table.name))
-            elif table.person:
-                removed += delta.rewrite_without(self.path(table.name), table.person, person)
-                if rewritten := delta.opened(self.path(table.name)):
-                    snapshots[table.name] = delta.snapshot(rewritten)
-        stages = {}
-        for title, record in self.manifest.stages.items():
+        for name, edit in edits.items():
+            if edit is None:
+                storage.remove(self.path(name))
+            else:
+                removed += delta.rewrite(self.path(name), edit)
+                if rewritten := delta.opened(self.path(name)):
+                    snapshots[name] = delta.snapshot(rewritten)
+        for title, record in stages.items():
             left = {n: snapshots.get(n, known) for n, known in record.tables.items() if storage.exists(self.path(n))}
-            stages[title] = record.model_copy(update={"tables": left, "digest": ""})
-        self.manifest.model_copy(update={"state": "", "stages": stages}).save(self.root)
+            stages[title] = record.model_copy(update={"tables": left})
+        manifest.model_copy(update={"stages": stages, "expiring": manifest.expiring and not expiring}).save(self.root)
         return removed
 
     def _select(self, name: str, columns: list[str] | None, where: str | None) -> str:

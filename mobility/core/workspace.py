@@ -84,6 +84,12 @@ class Workspace:
         if self.is_remote:
             write_text(f"{self.location}/{path.relative_to(self.root)}", text)
 
+    def clear_derived(self) -> None:
+        """Remove the files beside the tables that may show people's rows."""
+        remote_report = f"{self.location}/{self.report.name}"
+        for location in (self.cache, self.checkpoints, self.log, self.report, remote_report):
+            storage.remove(location)
+
     def check_writable(self) -> None:
         folder = next(folder for folder in (self.root, *self.root.parents) if folder.exists())
         if not os.access(folder, os.W_OK):

@@ -20,7 +20,7 @@ def table_batches(tables: Tables, name: str) -> Iterator[pa.Table]:
     """A small table whole and sorted; a large one in its stored order."""
     if tables.count(name) <= _SORTED_UP_TO:
         return iter([tables.sorted(name)])
-    return tables.scan(name, None)
+    return map(tables.as_shown, tables.scan(name, None))
 
 
 class Geometries:

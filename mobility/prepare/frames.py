@@ -3,13 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from ..core.schemas import SHARDS
 from ..sources.layouts import Layout
+from ..sources.selection import Selection
 from ..sources.source import Piece, Source
+from .increments import Increment, id_of, name_of
 
 _PORTION_ROWS = 1_000_000
 
@@ -20,31 +23,34 @@ class Portion:
 
     number: int
     layout: Layout
-    pieces: list[Piece]
+    selection: Selection
+    pieces: list[tuple[Piece, np.integer]]  # each with its file's place among `Increment.names`
 
     def read(self) -> Iterator[pa.Table]:
-        """Small files are joined, since every step costs something per table."""
+        """Typed rows with `file_rank`. Small files are joined, since every step costs something per table."""
         waiting: list[pa.Table] = []
         count = 0
-        for rows in (rows for piece in self.pieces for rows in piece.read(self.layout)):
-            waiting.append(rows)
-            if (count := count + len(rows)) >= _PORTION_ROWS // 4:
-                yield pa.concat_tables(waiting).combine_chunks()
-                waiting, count = [], 0
+        for piece, rank in self.pieces:
+            for rows in piece.read(self.layout):
+                waiting.append(rows.append_column("file_rank", [np.full(len(rows), rank)]))
+                if (count := count + len(rows)) >= _PORTION_ROWS // 4:
+                    yield self.selection(pa.concat_tables(waiting).combine_chunks())
+                    waiting, count = [], 0
         if waiting:
-            yield pa.concat_tables(waiting).combine_chunks()
+            yield self.selection(pa.concat_tables(waiting).combine_chunks())
 
 
-def portions_of(source: Source) -> tuple[list[Portion], list[int]]:
+def portions_of(source: Source, increment: Increment) -> tuple[list[Portion], list[int]]:
     """With their estimated rows. They are the same on any engine, and enough to keep a few cores busy."""
     portions: list[Portion] = []
     sizes: list[int] = []
     full = min(_PORTION_ROWS, source.estimated_rows // 16)
+    ranks = dict(zip(increment.names, increment.ranks, strict=True))
     for piece in source.pieces:
         if not sizes or sizes[-1] > full:
-            portions.append(Portion(len(portions), source.layout, []))
+            portions.append(Portion(len(portions), source.layout, increment.selection, []))
             sizes.append(0)
-        portions[-1].pieces.append(piece)
+        portions[-1].pieces.append((piece, ranks[id_of(name_of(piece.part.file))]))
         sizes[-1] += piece.part.estimated_rows
     return portions, sizes
 

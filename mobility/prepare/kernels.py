@@ -1,4 +1,5 @@
 """The loops over fixes, compiled. Fixes are sorted by user and time; user u's are bounds[u] to bounds[u + 1].
+Where a trace is resumed, its first context[u] fixes have been judged already, and are only looked back on.
 
 They are plain loops into arrays that the caller made, since array expressions and lists take seconds to compile.
 """
@@ -29,25 +30,32 @@ def metres_between(lon: np.ndarray, lat: np.ndarray, a: int, b: int) -> float:
 
 
 @kernel
-def drop(rejected: np.ndarray, bounds: np.ndarray, time: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> None:
+def drop(
+    rejected: np.ndarray, bounds: np.ndarray, time: np.ndarray, lon: np.ndarray, lat: np.ndarray, position: np.ndarray
+) -> None:
     """Move the other fixes to the front, and `bounds` with them."""
     kept = first = 0
     for user in range(1, len(bounds)):
         for fix in range(first, bounds[user]):
-            time[kept], lon[kept], lat[kept] = time[fix], lon[fix], lat[fix]
+            time[kept], lon[kept], lat[kept], position[kept] = time[fix], lon[fix], lat[fix], position[fix]
             kept += not rejected[fix]
         first, bounds[user] = bounds[user], kept
 
 
 @kernel
 def mark_duplicates(
-    duplicate: np.ndarray, bounds: np.ndarray, time: np.ndarray, lon: np.ndarray, lat: np.ndarray, accuracy: np.ndarray
-) -> int:
+    duplicate: np.ndarray,
+    bounds: np.ndarray,
+    time: np.ndarray,
+    lon: np.ndarray,
+    lat: np.ndarray,
+    accuracy: np.ndarray,
+    elsewhere: np.ndarray,
+) -> None:
     """Of a user's fixes at one instant, the most accurate survives, then the one furthest west and south.
 
-    Counts those that lie far from their survivor.
+    Those that lie far from their survivor are also marked in `elsewhere`.
     """
-    elsewhere = 0
     for user in range(len(bounds) - 1):
         first, end = bounds[user], bounds[user + 1]
         while first < end:
@@ -60,9 +68,8 @@ def mark_duplicates(
                 if fix != best:
                     duplicate[fix] = True
                     if not surely_within(lon[fix] - lon[best], lat[fix] - lat[best], _SMALLEST_JUMP_M, 1.0):
-                        elsewhere += metres_between(lon, lat, fix, best) >= _SMALLEST_JUMP_M
+                        elsewhere[fix] = metres_between(lon, lat, fix, best) >= _SMALLEST_JUMP_M
             first = after
-    return elsewhere
 
 
 @numba.njit
@@ -72,13 +79,19 @@ def _too_fast(time: np.ndarray, lon: np.ndarray, lat: np.ndarray, a: int, b: int
 
 @kernel
 def mark_spikes(
-    spike: np.ndarray, bounds: np.ndarray, time: np.ndarray, lon: np.ndarray, lat: np.ndarray, metres_per_tick: float
+    spike: np.ndarray,
+    bounds: np.ndarray,
+    time: np.ndarray,
+    lon: np.ndarray,
+    lat: np.ndarray,
+    context: np.ndarray,
+    metres_per_tick: float,
 ) -> None:
     """Up to three fixes that leave the track impossibly fast and come back, or that hang off one of its ends."""
     for user in range(len(bounds) - 1):
         first, end = bounds[user], bounds[user + 1]
-        before, kept = first, end - first
-        for fix in range(first + 1, end):
+        before, kept = first + max(context[user] - 1, 0), end - first
+        for fix in range(before + 1, end):
             if spike[fix]:
                 continue
             if not surely_within(lon[fix] - lon[before], lat[fix] - lat[before], _SMALLEST_JUMP_M, 1.0):
@@ -107,7 +120,7 @@ def mark_spikes(
                 after += 1
             while spike[before]:
                 before -= 1
-            if _too_fast(time, lon, lat, head, after, metres_per_tick):
+            if not context[user] and _too_fast(time, lon, lat, head, after, metres_per_tick):
                 spike[first:after] = True
             if _too_fast(time, lon, lat, before, tail, metres_per_tick):
                 spike[tail:end] = True
@@ -131,15 +144,21 @@ def find_stays(
     time: np.ndarray,
     lon: np.ndarray,
     lat: np.ndarray,
+    context: np.ndarray,
+    is_restart: np.ndarray,
     radius_m: float,
     min_duration: int,
     max_gap: int,
 ) -> int:
-    """Fill `found` with stays, and count them. The paper's last until a fix is `radius_m` from their first."""
+    """Fill `found` with stays, and count them. The paper's last until a fix is `radius_m` from their first.
+
+    `is_restart` marks the fixes from which a new search would find the same.
+    """
     count = 0
     for user in range(len(bounds) - 1):
-        anchor, end = bounds[user], bounds[user + 1]
+        anchor, end = bounds[user] + context[user], bounds[user + 1]
         while anchor < end:
+            is_restart[anchor] = True
             fix, silent, cos_lat = anchor + 1, True, math.cos(math.radians(lat[anchor]))
             while fix < end and time[fix] - time[fix - 1] <= max_gap:
                 near = surely_within(lon[fix] - lon[anchor], lat[fix] - lat[anchor], radius_m, cos_lat)

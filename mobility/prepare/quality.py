@@ -6,26 +6,41 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from ..core.progress import say
-from ..core.schemas import QUALITY
+from ..core.schemas import DAILY_QUALITY, QUALITY
 from ..errors import MobilityError
 from ..sources.forgotten import FORGOTTEN
 from ..sources.rows import EMPTY_ROW
+from ..sources.selection import NOT_ALLOWED, OUTSIDE_DATES
 
 if TYPE_CHECKING:  # a served model cleans fixes, and has no deltalake
     from ..core.tables import Tables
 
 DUPLICATE, OUTSIDE_WINDOW = "duplicate", "outside the rolling window"
-_NO_FAULT = (DUPLICATE, EMPTY_ROW, FORGOTTEN, OUTSIDE_WINDOW)
+_NO_FAULT = (DUPLICATE, EMPTY_ROW, FORGOTTEN, OUTSIDE_WINDOW, OUTSIDE_DATES, NOT_ALLOWED)
+DAY_COUNTS = pa.schema(DAILY_QUALITY.schema.field(name) for name in ("file_id", "day", "reason", "rows"))
 # Rows of one input by the reason they were rejected; None counts those kept.
 Counts = Mapping[str | None, int]
 
 
-def added_up(parts: Iterable[Iterable[tuple[str | None, int]]]) -> Counter[str | None]:
-    counts = Counter[str | None]({None: 0})
-    for part in parts:
-        counts.update(dict(part))
-    return counts
+def with_counts(*parts: pa.Table) -> pa.Table:
+    """The sum of tables that have the columns of DAY_COUNTS."""
+    rows = pa.concat_tables(part.select(DAY_COUNTS.names).cast(DAY_COUNTS) for part in parts)
+    rows = rows.group_by(DAY_COUNTS.names[:-1], use_threads=False).aggregate([("rows", "sum")])
+    return rows.rename_columns(DAY_COUNTS.names).filter(rows["rows_sum"].to_numpy() != 0)
+
+
+def daily_account(source: str, counts: pa.Table, names: Mapping[int, str | None]) -> tuple[pa.Table, Counts]:
+    """`daily_quality`, and its totals."""
+    columns = {name: counts[name] for name in DAY_COUNTS.names} | {
+        "source": pa.repeat(source, len(counts)),
+        "file": pa.array(map(names.get, counts["file_id"].to_pylist()), pa.string()),
+        "outcome": pa.array(["rejected", "kept"]).take(counts["reason"].is_null().cast(pa.int8())),
+    }
+    totals = counts.group_by("reason").aggregate([("rows", "sum")]).to_pydict()
+    return pa.table(columns), {None: 0, **dict(zip(totals["reason"], totals["rows_sum"], strict=True))}
 
 
 def account_of(counts: Iterable[tuple[str, str | None, int]]) -> dict[str, Any]:
@@ -47,7 +62,9 @@ def check_enough_kept(source: str, counts: Counts, max_rejected_share: float) ->
     advice = "Check input.columns, input.boundary, input.zones and the cleaning rules"
     if not counts[None] and not counts.get(FORGOTTEN):
         reasons = ", ".join(f"{rows:,} {reason}" for reason, rows in counts.items() if reason and rows)
-        raise MobilityError(f"None of the {source} can be used: {reasons}. {advice}.")
+        raise MobilityError(
+            f"None of the {source} can be used: {reasons or 'privacy.retention leaves none'}. {advice}."
+        )
     if (share := sum(lost.values()) / max(counts[None] + sum(lost.values()), 1)) > max_rejected_share:
         raise MobilityError(
             f"{share:.0%} of the {source} were rejected, most as {max(lost, key=lost.__getitem__)!r}. "

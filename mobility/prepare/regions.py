@@ -35,11 +35,11 @@ COUNTS = ("departures", "arrivals")
 
 def build(run: StageRunner) -> Findings:
     settings, stored, trips = run.settings, run.tables.facts(TRIPS.name), run.read(TRIPS)
-    in_city, inside = "true", stored["trips"]
+    in_city, inside = "true", stored["rows"]
     if not settings.input.boundary and settings.trips.min_extent_km:
         in_city = within_robust_extent(trips, settings.trips.min_extent_km)
         inside = trips.where(in_city).count()
-        run.check_kept({None: inside, OUTSIDE: stored["trips"] - inside})
+        run.check_kept({None: inside, OUTSIDE: stored["rows"] - inside})
     periods, facts = split_trips(
         trips.where(in_city), settings.split, settings.trips.split_each_hour, settings.timezone
     )
@@ -63,7 +63,7 @@ def build(run: StageRunner) -> Findings:
         "places": stored["places"],
         "places_digest": fingerprint(stored["places_digest"], sorted(ids)),
     }
-    left_out = {None: kept - stored["trips"], OUTSIDE: stored["trips"] - inside, OUTSIDE_WINDOW: inside - kept}
+    left_out = {None: kept - stored["rows"], OUTSIDE: stored["rows"] - inside, OUTSIDE_WINDOW: inside - kept}
     return Findings({"trips": left_out}, facts, {TRIPS.name: periods})
 
 

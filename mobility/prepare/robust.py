@@ -1,6 +1,6 @@
 """The loops of `stays.method: robust`, which does not take every fix at its word. See `kernels` for the arguments.
 
-Each rule reads only the fixes around it. docs/tables.md gives them in words.
+Each rule reads only the fixes around it, and `resuming` relies on how far. docs/tables.md gives them in words.
 """
 
 import math
@@ -17,6 +17,7 @@ _MINUTE = 60 * _SECOND
 _SHORTEST_STOP = 5 * _MINUTE
 _LONGEST_HOP = 45 * _MINUTE
 _FEW_FIXES = 3
+MOST_HOP_FIXES = 3000  # 50 minutes of one a second
 _JITTER = 1.5  # radii: one fix that strays no further ends no stay
 _OUT_OF_TOWN_M = 50_000
 _OFF_THE_MAP_M = 300_000
@@ -83,6 +84,7 @@ def mark_hops(
     time: np.ndarray,
     lon: np.ndarray,
     lat: np.ndarray,
+    context: np.ndarray,
     night: np.ndarray,
     radius_m: float,
     most_fixes: int,
@@ -90,8 +92,8 @@ def mark_hops(
     """Fixes that jump away from someone at rest and come back, with none on the way: a tower, or a second device."""
     for user in range(len(bounds) - 1):
         first, end = bounds[user], bounds[user + 1]
-        earlier = before = first
-        for fix in range(first + 1, end):
+        earlier, before = first, first + max(context[user] - 1, 0)
+        for fix in range(before + 1, end):
             if not (hop[fix] or surely_within(lon[fix] - lon[before], lat[fix] - lat[before], radius_m, 1.0)):
                 after, metres, still = _absence(time, lon, lat, before, fix, min(fix + most_fixes + 1, end), radius_m)
                 if after and (
@@ -167,6 +169,8 @@ def find_stays(
     time: np.ndarray,
     lon: np.ndarray,
     lat: np.ndarray,
+    context: np.ndarray,
+    is_restart: np.ndarray,
     radius_m: float,
     min_duration: int,
     max_gap: int,
@@ -179,7 +183,8 @@ def find_stays(
     count, radius = 0, radius_m / METRES_PER_DEGREE
     for user in range(len(bounds) - 1):
         begin, end = bounds[user], bounds[user + 1]
-        first, stop_weight, last_weight = begin, 0.0, 0  # the stop in found[count] has weight while it may still grow
+        first = begin + context[user]
+        stop_weight, last_weight = 0.0, 0  # the stop in found[count] has weight while it may still grow
         while first < end:
             fix, silent, lasted, cos_lat = first, True, 0, math.cos(math.radians(lat[first]))
             weight = east = north = x = y = 0.0  # weighted sums, and the latest fix, as offsets from the first
@@ -203,6 +208,8 @@ def find_stays(
             if stop_weight and time[first] - time[stop.last] <= (max_gap if first == stop.last + 1 else _SHORTEST_STOP):
                 x, y = _wrapped(centre_lon - stop.lon), centre_lat - stop.lat
                 joins = _within(x, y, cos_lat, radius)
+            else:
+                is_restart[first] = True
             if joins or time[fix - 1 if silent else fix] - time[first] >= min(_SHORTEST_STOP, min_duration):
                 previous, beyond = max(first - 1, begin), min(fix + 1, end - 1)
                 finished = time[fix - 1] if silent else _departure(time, lon, lat, previous, first, fix, beyond)
@@ -213,7 +220,7 @@ def find_stays(
                 else:
                     if stop_weight:
                         count += _settle(stop, time, lon, lat, radius, min_duration, (stop_weight, last_weight))
-                    stop, stop_weight = found[count], weight
+                    stop, stop_weight, is_restart[first] = found[count], weight, True
                     stop.first, stop.lon, stop.lat = first, centre_lon, centre_lat
                 stop.last, stop.finished, last_weight = fix - 1, finished, lasted
             first = fix

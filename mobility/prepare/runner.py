@@ -14,23 +14,25 @@ from threading import Event, Thread
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 
 from ..core import delta, storage
 from ..core.manifest import DRAFT, Manifest, StageRecord
 from ..core.progress import Update, say, step
-from ..core.schemas import QUALITY, Table
+from ..core.schemas import DAILY_QUALITY, QUALITY, TEXT, Table, stored_names
 from ..core.stage import Stage
 from ..core.tables import Tables
 from ..core.telemetry import without_credentials
 from ..core.workspace import Workspace, fingerprint
 from ..engines.spark.engine import Engine, open_engine
 from ..errors import MobilityError
-from ..sources.files import File, list_pois, list_shapes, list_source, signature
+from ..sources.files import File, NoFiles, list_pois, list_shapes, list_source, signature
 from ..sources.forgotten import Forgotten
 from ..sources.layouts import FIXES, TRIPS, VISITS
-from ..sources.source import Source, open_source
-from .quality import Counts, account_of, check_enough_kept
+from .increments import Increment, check_removal
+from .quality import Counts, account_of, check_enough_kept, daily_account
+from .retention import expire, has_expired
 from .settings import Preparation
 
 if TYPE_CHECKING:
@@ -50,22 +52,39 @@ class Findings:
 class StageRunner:
     """One pass over a project's stages, and what their `build` functions work with."""
 
-    def __init__(self, stages: Sequence[Stage], settings: Preparation, workspace: Workspace) -> None:
+    def __init__(
+        self, stages: Sequence[Stage], settings: Preparation, workspace: Workspace, allow_removal: bool = False
+    ) -> None:
         self.stages, self.settings, self.workspace = stages, settings, workspace
-        self.tables = self._committed = Tables.at(workspace.tables)
-        self.forgotten = Forgotten.of(workspace)
+        self.allow_removal, self.forgotten = allow_removal, Forgotten.of(workspace)
+        self._facts = next(stage for stage in stages if DAILY_QUALITY in stage.writes)
+        self._main = self._facts.files[0]
         # Files that are gone are noticed here, before anything changes.
-        given = {key: getattr(settings.input, key) for stage in stages for key in stage.files}
-        self.files = {key: _list(key, location) if location else [] for key, location in given.items()}
-        self._main = next(key for key in self.files if key in _LAYOUTS)
+        self.files = {key: self._list(key) for stage in stages for key in stage.files}
+        self._load()
         self._cleanup = ExitStack()
         self.stage = stages[0]  # the one that is running
 
-    @cached_property
-    def source(self) -> Source:
-        """The fixes, visits or trips."""
-        source = open_source(self.files[self._main], _LAYOUTS[self._main], self.settings.input, self.settings.timezone)
-        return source.without(self.forgotten) if "user_id" in source.layout.columns else source
+    def _list(self, key: str) -> list[File]:
+        if not (location := getattr(self.settings.input, key)):
+            return []
+        if key != self._main:
+            return list_pois(location) if key == "pois" else list_shapes(location)
+        try:
+            return list_source(location, _LAYOUTS[key])
+        except NoFiles:
+            if self.settings.input.keep_removed and Tables.at(self.workspace.tables).has(DAILY_QUALITY.name):
+                return []
+            raise
+
+    def _load(self) -> None:
+        """The committed state, with the stages that a killed run had finished."""
+        self.tables = self._committed = Tables.at(self.workspace.tables)
+        draft = Manifest.load(self.tables.root, DRAFT) or Manifest()
+        for title in {stage.title for stage in self.stages} & draft.stages.keys():
+            self._adopt(title, draft.stages[title])
+        layout, files = _LAYOUTS[self._main], self.files[self._main]
+        self.increment = Increment(layout, files, self.settings, self.tables, self.forgotten, self.allow_removal)
 
     @cached_property
     def engine(self) -> Engine:
@@ -75,20 +94,54 @@ class StageRunner:
         engine = self._cleanup.enter_context(open_engine(self.settings.spark, self.workspace, is_remote, modules))
         from ..sources.preflight import check_side_inputs
 
-        engine.is_short = self.source.estimated_rows < _SHORT_ROWS[self._main]
+        stored = sum(table.rows for table in self.increment.record.tables.values()) if self.increment.record else 0
+        engine.is_short = stored + self.increment.source.estimated_rows < _SHORT_ROWS[self._main]
         check_side_inputs(self.settings.input, self.settings.timezone)
         return engine
 
     def read(self, table: Table) -> DataFrame:
         return self.engine.read_table(self.tables, table)
 
-    def write(self, table: Table, rows: DataFrame | pa.Table) -> None:
-        self._committed.before_writing()
+    def read_latest(self, table: Table) -> DataFrame:
+        """A table that the running stage has written."""
         path = self.tables.path(table.name)
+        return self.engine.read_delta(path, DeltaTable(path).version())
+
+    def schema_of(self, table: Table) -> pa.Schema:
+        extras = stored_names(self.settings.input.extra_columns).values() if table.has_extras else ()
+        return pa.schema([*table.schema, *(pa.field(name, TEXT) for name in extras)])
+
+    def write(self, table: Table, rows: DataFrame | pa.Table | pa.RecordBatchReader, append: bool = False) -> None:
+        self._committed.before_writing()
+        path, schema = self.tables.path(table.name), self.schema_of(table)
         if isinstance(rows, pa.Table):
-            delta.write(path, rows.select(table.schema.names).cast(table.schema))
+            rows = rows.select(schema.names).cast(schema).to_reader()
+        if isinstance(rows, pa.RecordBatchReader):
+            delta.write(path, rows, append)
         else:
-            self.engine.write_delta(rows, table.schema, path)
+            self.engine.write_delta(rows, schema, path, append)
+
+    def account_for(self, day_counts: pa.Table, **facts: Any) -> Findings:
+        """Write `daily_quality`, and refuse an input that leaves too little."""
+        dated = day_counts.filter(day_counts["day"].is_valid())
+        # A name may be a person's id, so it goes with the last row that is theirs.
+        named = set(dated["file_id"].to_pylist()) if self.increment.expired_before else self.increment.names
+        names = {
+            i: name
+            for i, name in self.increment.names.items()
+            if name and i in named and not self.forgotten.named_by(name)
+        }
+        days, counts = daily_account(self._main, day_counts, names)
+        self.check_kept(counts)
+        if self._committed.has(QUALITY.name) and not (self._committed.manifest.settings or self.allow_removal):
+            # Format 1 has no record of files, so only the rows can tell that some have gone.
+            read = self._committed.read(QUALITY.name, ["rows"], f"source = '{self._main}' AND outcome = 'read'")
+            check_removal(1 - sum(counts.values()) / max(sum(read["rows"].to_pylist()), 1), self._main)
+        self.write(DAILY_QUALITY, days)
+        first_day = min(dated["day"].unique().to_pylist(), default=None)
+        return Findings(
+            {self._main: counts}, {**facts, "rows": counts[None], "first_day": first_day and str(first_day)}
+        )
 
     def check_kept(self, counts: Counts) -> None:
         """Refuse an input with nothing usable, and never replace tables with the remains of a misread one."""
@@ -96,9 +149,11 @@ class StageRunner:
         check_enough_kept(self._main, counts, limit)
 
     def run(self) -> None:
-        draft = Manifest.load(self.tables.root, DRAFT) or Manifest()
-        for title in {stage.title for stage in self.stages} & draft.stages.keys():
-            self._adopt(title, draft.stages[title])
+        if (first_day := self.increment.expired_before) and has_expired(self.tables, first_day):
+            say(f"Removing the rows from before {first_day}, as privacy.retention asks")
+            self.workspace.clear_derived()
+            expire(self._committed, self._facts.writes, first_day, self.settings.timezone)
+            self._load()
         with plain_errors(), self._cleanup:
             for stage in self.stages:
                 self._bring_up_to_date(stage)
@@ -114,15 +169,19 @@ class StageRunner:
         self.tables.vacuum()
 
     def _bring_up_to_date(self, stage: Stage) -> None:
-        files = {key: signature(self.files[key]) for key in stage.files}
+        files = {key: signature(self.files[key]) for key in stage.files if key != self._main}
         rules = [value() if callable(value := attrgetter(key)(self.settings)) else value for key in stage.settings]
         earlier = [_identity(self.tables.record(table.name)) for table in stage.reads]
-        forgotten = self.forgotten if any(table.person for table in stage.writes) else None
-        digest = fingerprint(stage.version, files, rules, earlier, forgotten)
+        basis = digest = fingerprint(stage.version, files, rules, earlier)
+        erasures = fingerprint(self.forgotten, self.settings.privacy.retention)
+        if stage is self._facts:
+            digest = fingerprint(basis, erasures, self.increment.contents)
         names = [table.name for table in stage.writes]
         if (record := self.tables.unchanged(stage.title, digest)) and record.tables.keys() == set(names):
             say(f"{stage.title}: up to date")
             return self._adopt(stage.title, record)
+        if stage is self._facts:
+            self.increment.begin(basis, erasures, names)
         engine, self.stage = self.engine, stage
         with step(stage.title) as update, _showing_tasks(engine, update), self._undone_on_failure(names):
             found: Findings = import_module(stage.module).build(self)
@@ -132,7 +191,12 @@ class StageRunner:
                 for reason, rows in sorted(counts.items(), key=lambda item: item[0] or "")
                 if rows or reason is None
             ]
-            record = StageRecord(digest=digest, facts=found.facts, quality=quality, files=files, periods=found.periods)
+            record = StageRecord(digest=digest, facts=found.facts, quality=quality, periods=found.periods)
+            if stage is self._facts:
+                digest, seen = fingerprint(basis, erasures, self.increment.contents), {self._main: self.increment.seen}
+                record = record.model_copy(
+                    update={"digest": digest, "basis": basis, "erasures": erasures, "files": seen}
+                )
             self.tables = self.tables.with_stage(stage.title, record, names)
         self.tables.manifest.save(self.tables.root, DRAFT)
 
@@ -160,12 +224,6 @@ class StageRunner:
                     with suppress(DeltaError):
                         now.restore(table.version())
             raise
-
-
-def _list(key: str, location: str) -> list[File]:
-    if key in _LAYOUTS:
-        return list_source(location, _LAYOUTS[key])
-    return list_pois(location) if key == "pois" else list_shapes(location)
 
 
 def _identity(record: StageRecord) -> str:

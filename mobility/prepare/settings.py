@@ -1,6 +1,6 @@
 """The rules by which raw rows become tables."""
 
-from datetime import timedelta
+from datetime import date, datetime, timedelta
 from typing import Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -71,6 +71,16 @@ class UserRules(Settings):
     sample_users: PositiveInt | None = None
 
 
+class PrivacyRules(Settings):
+    retention: Duration | None = None
+
+    def first_day(self, timezone: str) -> date | None:
+        """The first local day whose rows may be kept. Days go whole, so none holds a row that is too old."""
+        if self.retention is None:
+            return None
+        return (datetime.now(ZoneInfo(timezone)) - self.retention).date() + timedelta(days=1)
+
+
 class Preparation(Settings):
     """The part of a config that decides the tables."""
 
@@ -86,6 +96,7 @@ class Preparation(Settings):
     regions: RegionRules = RegionRules()
     pois: PoiRules = PoiRules()
     split: SplitSettings = SplitSettings()
+    privacy: PrivacyRules = PrivacyRules()
     spark: SparkSettings = SparkSettings()
 
     @field_validator("timezone")

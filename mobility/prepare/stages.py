@@ -8,6 +8,7 @@ from ..core.stage import Stage
 from .settings import Preparation
 
 _READING = "input.reading", "timezone"
+_MAIN_INPUT = *_READING, "input.selection"
 
 
 def _stage(title: str, version: int, *writes: Table, **declared: tuple) -> Stage:
@@ -29,17 +30,20 @@ def people_stages(settings: Preparation) -> list[Stage]:
     areas = _areas(settings, "places")
     polygons = (schemas.AREAS,) * len(areas)
     if settings.input.fixes:
-        rules = (*_READING, "clean", "stays")
-        facts = _stage("Stays", 1, schemas.STAYS, schemas.FIX_DAYS, files=("fixes",), settings=rules)
-        facts = replace(facts, task_modules=(f"{__package__}.traces",))
+        rules = (*_MAIN_INPUT, "clean", "stays")
+        tables: tuple[Table, ...] = schemas.STAYS, schemas.FIX_COUNTS, schemas.RECENT_FIXES, schemas.DAILY_QUALITY
+        facts = _stage("Stays", 1, *tables, files=("fixes",), settings=rules)
+        facts = replace(facts, task_modules=(f"{__package__}.resuming",))
     else:
-        rules = (*_READING, "places.method")
-        facts = _stage("Reading visits", 1, schemas.INPUT_VISITS, reads=polygons, files=("visits",), settings=rules)
+        rules = (*_MAIN_INPUT, "places.method")
+        tables = schemas.INPUT_VISITS, schemas.DUPLICATE_VISITS, schemas.DAILY_QUALITY
+        facts = _stage("Reading visits", 1, *tables, reads=polygons, files=("visits",), settings=rules)
     sampling = ["seed"] * bool(settings.users.sample_users)
     visits = _stage(
         "Visits",
         1,
         *(schemas.VISITS, schemas.USERS, schemas.PLACES, schemas.TRANSITIONS),
+        *[schemas.FIX_DAYS] * bool(settings.input.fixes),
         reads=(*facts.writes, *polygons),
         settings=("timezone", "stays.method", "places", "users", "split", *sampling),
     )
@@ -54,10 +58,10 @@ def trip_stages(settings: Preparation) -> list[Stage]:
     trips = _stage(
         "Trips",
         2,
-        schemas.TRIPS,
+        *(schemas.TRIPS, schemas.DUPLICATE_TRIPS, schemas.DAILY_QUALITY),
         reads=(schemas.AREAS,) * len(areas),
         files=("trips", "boundary"),
-        settings=(*_READING, "trips.row_rules", "regions.method", "regions.h3_resolution", "regions.cell_degrees"),
+        settings=(*_MAIN_INPUT, "trips.row_rules", "regions.method", "regions.h3_resolution", "regions.cell_degrees"),
     )
     regions = _stage(
         "Regions and flows",

@@ -2,60 +2,128 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
 from ..core import storage
-from ..core.schemas import FIX_DAYS, STAYS
+from ..core.schemas import FIX_COUNTS, RECENT_FIXES, STAYS, TRACE_START, Table, stored_names
 from ..engines.spark.engine import Report
-from ..sources.layouts import FIXES
-from ..sources.rows import row_schema
+from ..sources.rows import REASON
+from ..sources.source import Source
+from ..sources.values import IDS
 from .frames import Portion, portions_of
+from .intervals import count_intervals
 from .limits import refuse_early
-from .quality import added_up
+from .quality import with_counts
+from .reopening import Reopened
 from .runner import Findings, StageRunner
-from .settings import CleanRules, StayRules
+from .settings import Preparation
 
 _GROUP_FIXES = 1_000_000
 _FEW_USERS = 100
-Block = tuple[int, int, int]  # the portion whose file holds it, and its first byte and size there
+Block = tuple[str, int, int, int]  # the file that holds it, its first byte and size there, and its fixes
+Found = list[tuple[int, Block]]  # blocks, each with its group of users
 
 
 def build(run: StageRunner) -> Findings:
-    engine, source, settings = run.engine, run.source, run.settings
-    refuse_early(source)
-    groups = max(4 * engine.cores, source.estimated_rows // _GROUP_FIXES)
-    blocks, sizes, folder = defaultdict(list), defaultdict[int, int](int), engine.scratch_folder()
-    for portion, report in enumerate(engine.map(partial(_sort_into_groups, groups, folder), *portions_of(source))):
-        for group, start, size, fixes in report["blocks"]:
-            blocks[group].append((portion, start, size))
-            sizes[group] += fixes
+    engine, increment = run.engine, run.increment
+    refuse_early(increment.source)
+    groups = max(4 * engine.cores, increment.source.estimated_rows // _GROUP_FIXES)
 
-    found = {table: engine.scratch_folder() for table in (STAYS, FIX_DAYS)}
-    analyse = partial(_analyse, settings.clean, settings.stays, settings.timezone, folder, list(found.values()))
-    reports = engine.map(analyse, list(blocks.items()), list(sizes.values()))
-    counts = added_up(report["counts"] for report in reports)
-    run.check_kept(counts)
-    for table, parts in found.items():
-        run.write(table, engine.read_parquet(parts, table.schema))
+    def sorted_into_groups(source: Source, choose: Callable[[Portion, str], Iterable[pa.Table]]) -> tuple[Found, str]:
+        folder, notes = engine.scratch_folder(), engine.scratch_folder()
+
+        def sort(portion: Portion) -> Report:
+            return {"blocks": _write_blocks(f"{folder}/{portion.number}", groups, choose(portion, notes))}
+
+        reports = engine.map(sort, *portions_of(source, increment)) if source.pieces else []
+        return [block for report in reports for block in report["blocks"]], notes
+
+    blocks, arrivals = sorted_into_groups(increment.source, partial(_read_new, not increment.is_full))
+    reopened = Reopened.nobody()
+    if not increment.is_full:
+        reopened = Reopened.by(run.tables, list(_saved_in(arrivals)), increment.stale)
+        needed = reopened.files - increment.stale
+        increment.require(
+            needed, "Some fixes came late or have gone, so the days around them must be read again", "undo that"
+        )
+        blocks += sorted_into_groups(increment.open(needed), lambda old, _: map(reopened.of_old_file, old.read()))[0]
+        ids, ranks = increment.ids, pa.array(increment.ranks)
+        recent = (
+            fixes.append_column("file_rank", ranks.take(pc.index_in(fixes["file_id"], ids))).drop_columns(
+                ["file_id", "since"]
+            )
+            for fixes in reopened.recent_fixes(run.tables, increment.stale)
+        )
+        blocks += _write_blocks(f"{engine.scratch_folder()}/recent", groups, recent)
+
+    by_group = defaultdict(list)
+    for group, block in blocks:
+        by_group[group].append(block)
+    outputs = {
+        table.name: (run.schema_of(table), engine.scratch_folder()) for table in (STAYS, FIX_COUNTS, RECENT_FIXES)
+    }
+    is_new = np.isin(increment.ids, list(increment.new))
+    analysis = _Analysis(run.settings, reopened.users, increment.ids, increment.ranks.dtype, is_new, outputs)
+    sizes = [sum(block[-1] for block in own) for own in by_group.values()]
+    reports = engine.map(analysis, list(by_group.items()), sizes) if by_group else []
+
+    undone = reopened.counts.set_column(3, "rows", pc.negate(reopened.counts["rows"]))
+    days = with_counts(increment.days, undone)
+    days = days.filter(pc.invert(pc.is_in(days["file_id"], pa.array(increment.stale, pa.int64()))))
+    days = with_counts(days, *map(with_counts, _saved_in(outputs[FIX_COUNTS.name][1])))
+    if not increment.is_full:
+        reopened.remove_from(run.tables, increment.stale)
+        reports.append(run.tables.facts(STAYS.name)["intervals"])
     intervals = {name: np.sum([report[name] for report in reports], axis=0).tolist() for name in ("gaps", "steps")}
-    return Findings({"fixes": counts}, {"intervals": intervals})
+    findings = run.account_for(days, intervals=intervals)
+    for table in (STAYS, FIX_COUNTS, RECENT_FIXES):
+        schema, folder = outputs[table.name]
+        batches = (batch for rows in _saved_in(folder) for batch in rows.to_batches())
+        run.write(table, pa.RecordBatchReader.from_batches(schema, batches), append=not increment.is_full)
+    return findings
 
 
-def _sort_into_groups(groups: int, folder: str, portion: Portion) -> Report:
-    """Write a portion's fixes in blocks, each of one group of users."""
+def _read_new(notes_arrivals: bool, portion: Portion, folder: str) -> Iterator[pa.Table]:
+    """An increment also saves when each user's new fixes begin."""
+    for number, fixes in enumerate(portion.read()):
+        if notes_arrivals:
+            usable = fixes.select(["user_id", "time"]).filter(fixes[REASON].is_null())
+            first = usable.group_by("user_id", use_threads=False).aggregate([("time", "min")])
+            arrivals = pa.table({"user_id": first["user_id"].cast(pa.string()), "first_at": first["time_min"]})
+            _save(f"{folder}/{portion.number}-{number}", arrivals)
+        yield fixes
+
+
+def _save(location: str, rows: pa.Table) -> None:
+    with (
+        storage.reaching(location) as (system, path),
+        system.open_output_stream(path) as file,
+        pa.ipc.new_stream(file, rows.schema) as writer,
+    ):
+        writer.write(rows)
+
+
+def _saved_in(folder: str) -> Iterator[pa.Table]:
+    for name in sorted(file.base_name for file in storage.listing(folder)):
+        yield pa.ipc.open_stream(storage.read_bytes(f"{folder}/{name}")).read_all()
+
+
+def _write_blocks(location: str, groups: int, tables: Iterable[pa.Table]) -> Found:
+    """Each block holds fixes of one group of users."""
     blocks = []
-    with storage.reaching(f"{folder}/{portion.number}") as (system, path), system.open_output_stream(path) as file:
-        for group, fixes in (block for rows in portion.read() for block in _by_group(rows, groups)):
+    with storage.reaching(location) as (system, path), system.open_output_stream(path) as file:
+        for group, fixes in (block for rows in filter(len, tables) for block in _by_group(rows, groups)):
             start = file.tell()
             with pa.ipc.new_stream(file, fixes.schema) as writer:
                 writer.write(fixes)
-            blocks.append((group, start, file.tell() - start, len(fixes)))
-    return {"blocks": blocks}
+            blocks.append((group, (location, start, file.tell() - start, len(fixes))))
+    return blocks
 
 
 def _by_group(fixes: pa.Table, groups: int) -> Iterator[tuple[int, pa.Table]]:
@@ -81,23 +149,52 @@ def _by_group(fixes: pa.Table, groups: int) -> Iterator[tuple[int, pa.Table]]:
         yield number, block
 
 
-def _analyse(
-    clean: CleanRules, rules: StayRules, timezone: str, folder: str, out: list[str], group: tuple[int, list[Block]]
-) -> Report:
-    from .traces import analyse_traces  # only the tasks need numba
+@dataclass(frozen=True)
+class _Analysis:
+    settings: Preparation
+    resumed: pa.Table
+    file_ids: pa.Array  # by rank
+    rank_type: np.dtype
+    is_new: np.ndarray  # by rank
+    outputs: dict[str, tuple[pa.Schema, str]]  # each table's schema and scratch folder
 
-    number, blocks = group
-    with storage.reaching(folder) as (system, path):
-        schema = row_schema(FIXES).set(0, pa.field("user_id", pa.dictionary(pa.int32(), pa.string())))
-        parts = []
-        for portion, start, size in blocks:
-            with system.open_input_file(f"{path}/{portion}") as file:
-                file.seek(start)
-                block = pa.ipc.open_stream(file.read_buffer(size)).read_all()
-            columns = [block[f.name] if f.name in block.schema.names else pa.nulls(len(block), f.type) for f in schema]
-            parts.append(pa.table(columns, schema=schema))
-    found = analyse_traces(pa.concat_tables(parts), clean, rules, timezone)
-    for location, rows in zip(out, (found.stays, found.fix_days), strict=True):
-        with storage.reaching(f"{location}/{number}.parquet") as (system, path):
-            pq.write_table(rows, path, filesystem=system)
-    return {"counts": list(found.counts.items()), **{name: pairs.tolist() for name, pairs in found.intervals.items()}}
+    def __call__(self, group: tuple[int, list[Block]]) -> Report:
+        from .resuming import Stretches  # only the tasks need numba
+        from .traces import analyse_traces
+
+        settings, (number, blocks) = self.settings, group
+        fixes = pa.concat_tables(self._read(*block[:3]) for block in blocks)
+        if len(self.resumed):  # of equal fixes, the first file's is kept
+            fixes = fixes.take(np.argsort(fixes["file_rank"].to_numpy(), kind="stable"))
+        with_context = self.resumed.filter(pc.not_equal(self.resumed["since"], TRACE_START))["user_id"].combine_chunks()
+        traces = analyse_traces(fixes, settings.clean, settings.stays, settings.timezone, with_context)
+        stretches = Stretches(traces, self.resumed, settings.stays.radius_m)
+        counts, recent = stretches.counts(fixes, settings.timezone)
+        # Fixes that are unusable by themselves were counted when their file was new.
+        counts = counts.filter(np.asarray(counts["since"].is_valid()) | self.is_new[counts["file_rank"].to_numpy()])
+        extras = list(stored_names(settings.input.extra_columns).values())
+        for table, rows in {STAYS: stretches.stays(fixes, extras), FIX_COUNTS: counts, RECENT_FIXES: recent}.items():
+            self._save(table, number, rows)
+        return {name: pairs.tolist() for name, pairs in count_intervals(*traces.kept.arrays).items()}
+
+    def _read(self, location: str, start: int, size: int) -> pa.Table:
+        with storage.reaching(location) as (system, path), system.open_input_file(path) as file:
+            file.seek(start)
+            block = pa.ipc.open_stream(file.read_buffer(size)).read_all()
+        there, schema = block.column_names, self._schema
+        return pa.table(
+            [block[f.name] if f.name in there else pa.nulls(len(block), f.type) for f in schema], schema=schema
+        )
+
+    @cached_property
+    def _schema(self) -> pa.Schema:
+        stored = {f.name: f.type for f in self.outputs[RECENT_FIXES.name][0] if f.name not in ("file_id", "since")}
+        return pa.schema(
+            stored | {"user_id": IDS, REASON: pa.string(), "file_rank": pa.from_numpy_dtype(self.rank_type)}
+        )
+
+    def _save(self, table: Table, number: int, rows: pa.Table) -> None:
+        schema, folder = self.outputs[table.name]
+        if "file_id" in schema.names:
+            rows = rows.append_column("file_id", self.file_ids.take(rows["file_rank"]))
+        _save(f"{folder}/{number}", rows.select(schema.names).cast(schema))

@@ -2,90 +2,139 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..core.clock import DAY_S, INSTANT, hour_of_day, local_seconds
-from ..core.schemas import FIX_DAYS, STAYS
+from ..core.clock import INSTANT, hour_of_day, local_seconds
+from ..core.schemas import STAYS
 from ..sources.rows import REASON
 from . import kernels, robust
-from .intervals import count_intervals
 from .limits import check_user_fixes
 from .quality import DUPLICATE
 from .settings import CleanRules, StayRules
 
 _TICK = timedelta(microseconds=1)
 _NIGHT_ENDS_H = 6
-_MOST_HOP_FIXES = 3000  # fixes: 50 minutes of one a second
+CONTEXT = 2  # fixes that the rules look back on
 # A stay's first and last fix, when it finished, and its centre.
 _STAY = np.dtype([("first", "i8"), ("last", "i8"), ("finished", "i8"), ("lon", "f8"), ("lat", "f8")])
+
+
+@dataclass
+class Fixes:
+    """The fixes that are still kept, as `kernels` takes them, and the input's rows that have been rejected."""
+
+    user_ids: pa.Array
+    user: np.ndarray  # of each row of the input
+    bounds: np.ndarray
+    time: np.ndarray
+    lon: np.ndarray
+    lat: np.ndarray
+    position: np.ndarray  # in `rows`, or in the input while that is None
+    rows: np.ndarray | None = None
+    unusable: list[tuple[str, np.ndarray]] = field(default_factory=list)  # for a reason of their own
+    rejected: list[tuple[str, np.ndarray]] = field(default_factory=list)  # for the fixes around them
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return self.bounds, self.time, self.lon, self.lat
+
+    def rows_of(self, fixes: np.ndarray | slice) -> np.ndarray:
+        return self.position[fixes] if self.rows is None else self.rows[self.position[fixes]]
+
+    def reject(self, reason: str, mark: Callable[..., None], *rule: object) -> np.ndarray:
+        marked = np.zeros(self.bounds[-1], bool)
+        mark(marked, *self.arrays, *rule)
+        if len(fixes := np.flatnonzero(marked)):
+            self.rejected.append((reason, self.rows_of(fixes)))
+            kernels.drop(marked, *self.arrays, self.position)
+        return fixes
 
 
 @dataclass(frozen=True)
 class Traces:
     stays: pa.Table
-    fix_days: pa.Table
-    counts: Counter[str | None]  # fixes by the reason they were rejected; None counts those kept
-    intervals: dict[str, np.ndarray]
+    kept: Fixes
+    first_fix: np.ndarray  # of each stay
+    is_restart: np.ndarray
+
+    @property
+    def counts(self) -> Counter[str | None]:
+        """Fixes by the reason they were rejected; None counts those kept."""
+        counts = Counter[str | None]({None: int(self.kept.bounds[-1])})
+        for reason, rows in (*self.kept.unusable, *self.kept.rejected):
+            counts[reason] += len(rows)
+        return counts
+
+    @property
+    def users(self) -> int:
+        return len(np.setdiff1d(self.kept.user, [len(self.kept.user_ids)]))
 
 
-def analyse_traces(fixes: pa.Table, clean: CleanRules, rules: StayRules, timezone: str) -> Traces:
-    """`fixes` holds typed rows, with all the rows of each of its users, in any order."""
+def analyse_traces(
+    fixes: pa.Table, clean: CleanRules, rules: StayRules, timezone: str, resumed: pa.Array | None = None
+) -> Traces:
+    """`fixes` holds typed rows in any order: all of each user's or, for those in `resumed`, all from a resume point."""
+    kept = _usable_and_distinct(fixes, clean)
+    context = np.zeros(len(kept.user_ids), np.int64)
+    if resumed is not None:
+        context += CONTEXT * np.asarray(pc.is_in(kept.user_ids, resumed))
+    if clean.max_speed_kmh is not None:
+        kept.reject("speed spike", kernels.mark_spikes, context, clean.max_speed_kmh / 3.6e6)
+    if rules.method == "robust":
+        # Lone fixes go first, or the real fixes between two of them would pass for a hop themselves.
+        for most_fixes in (1, robust.MOST_HOP_FIXES):
+            quarters, local_s = quarter_hours(kept.bounds, kept.time, timezone)
+            night = np.repeat(hour_of_day(local_s) < _NIGHT_ENDS_H, np.diff(quarters, append=kept.bounds[-1]))
+            kept.reject("hop", robust.mark_hops, context, night, rules.radius_m, most_fixes)
+
+    found, is_restart = np.empty(kept.bounds[-1], _STAY), np.zeros(kept.bounds[-1], bool)  # untouched pages are free
+    limits = rules.radius_m, rules.min_duration // _TICK, rules.max_gap // _TICK
+    method = robust if rules.method == "robust" else kernels
+    found = found[: method.find_stays(found, *kept.arrays, context, is_restart, *limits)]
+    first, last = found["first"], found["last"]
+    spans = (pa.array(ticks, INSTANT) for ticks in (kept.time[first], kept.time[last], found["finished"]))
+    stays = [kept.user_ids.take(user_of(first, kept.bounds)), *spans, found["lon"], found["lat"], last - first + 1]
+    return Traces(pa.table(stays, STAYS.schema.names[: len(stays)]), kept, first, is_restart)
+
+
+def _usable_and_distinct(fixes: pa.Table, clean: CleanRules) -> Fixes:
     users = fixes["user_id"].dictionary_encode().combine_chunks()
-    user_ids = users.dictionary
-    user = np.asarray(_filled(users.indices, len(user_ids)))
+    user = np.asarray(_filled(users.indices, len(users.dictionary)))
     time, lon, lat = _copied(fixes["time"].cast(pa.int64())), _copied(fixes["lon"]), _copied(fixes["lat"])
     measured = fixes["accuracy_m"].null_count < len(fixes)
     accuracy = _copied(_filled(fixes["accuracy_m"], np.inf)) if measured else np.zeros(len(fixes))
-    counts = Counter({row["values"]: row["counts"] for row in pc.value_counts(fixes[REASON].drop_null()).to_pylist()})
-    unusable = np.asarray(fixes[REASON].is_valid()) if counts else np.zeros(len(time), bool)
+    unusable, faults = np.zeros(len(time), bool), []
+    if fixes[REASON].null_count < len(fixes):
+        rows = np.flatnonzero(unusable := np.asarray(fixes[REASON].is_valid()))
+        why = fixes[REASON].drop_null().combine_chunks().dictionary_encode()
+        faults = [
+            (reason, rows[np.asarray(why.indices) == code]) for code, reason in enumerate(why.dictionary.to_pylist())
+        ]
     if measured and clean.max_accuracy_m is not None:
         poor = ~unusable & (accuracy > clean.max_accuracy_m) & (accuracy < np.inf)
-        counts["poor accuracy"], unusable = int(np.count_nonzero(poor)), unusable | poor
+        faults, unusable = [*faults, ("poor accuracy", np.flatnonzero(poor))], unusable | poor
 
-    bounds, order = _sort_order(user, time, len(user_ids))
-    read_per_user = np.diff(bounds)
-    check_user_fixes(read_per_user.max(initial=0))
+    bounds, order = _sort_order(user, time, len(users.dictionary))
+    check_user_fixes(np.diff(bounds).max(initial=0))
     if order is not None:
         time, lon, lat, accuracy, unusable = (column[order] for column in (time, lon, lat, accuracy, unusable))
+    position = np.arange(len(time), dtype=np.int32) if order is None else order.astype(np.int32)
+    kept = Fixes(users.dictionary, user, bounds, time, lon, lat, position, unusable=faults)
     if unusable.any():
-        accuracy = accuracy[~unusable]
-        kernels.drop(unusable, bounds, time, lon, lat)
-
-    def reject(reason: str, mark: Callable[..., Any], *rule: object) -> Any:
-        marked = np.zeros(bounds[-1], bool)
-        result = mark(marked, bounds, time, lon, lat, *rule)
-        if rows := int(np.count_nonzero(marked)):
-            counts[reason] += rows
-            kernels.drop(marked, bounds, time, lon, lat)
-        return result
-
-    counts["two places at once"] = elsewhere = reject(DUPLICATE, kernels.mark_duplicates, accuracy)
-    counts[DUPLICATE] -= elsewhere
-    if clean.max_speed_kmh is not None:
-        reject("speed spike", kernels.mark_spikes, clean.max_speed_kmh / 3.6e6)
-    if rules.method == "robust":
-        # Lone fixes go first, or the real fixes between two of them would pass for a hop themselves.
-        for most_fixes in (1, _MOST_HOP_FIXES):
-            quarters, local_s = _quarter_hours(bounds, time, timezone)
-            night = np.repeat(hour_of_day(local_s) < _NIGHT_ENDS_H, np.diff(quarters, append=bounds[-1]))
-            reject("hop", robust.mark_hops, night, rules.radius_m, most_fixes)
-    counts[None] = int(bounds[-1])
-
-    found = np.empty(bounds[-1], _STAY)  # pages that no stay touches cost nothing
-    limits = rules.radius_m, rules.min_duration // _TICK, rules.max_gap // _TICK
-    method = robust if rules.method == "robust" else kernels
-    found = found[: method.find_stays(found, bounds, time, lon, lat, *limits)]
-    first, last = found["first"], found["last"]
-    spans = (pa.array(ticks, INSTANT) for ticks in (time[first], time[last], found["finished"]))
-    stays = [user_ids.take(_user_of(first, bounds)), *spans, found["lon"], found["lat"], last - first + 1]
-    days = _fix_days(user_ids, bounds, time, read_per_user - np.diff(bounds), timezone)
-    return Traces(pa.table(stays, schema=STAYS.schema), days, counts, count_intervals(bounds, time, lon, lat))
+        accuracy = accuracy[~unusable] if measured else accuracy
+        kernels.drop(unusable, *kept.arrays, position)
+    elsewhere = np.zeros(bounds[-1], bool)
+    if len(far := elsewhere[kept.reject(DUPLICATE, kernels.mark_duplicates, accuracy, elsewhere)]):
+        rows = kept.rejected.pop()[1]
+        kept.rejected += [(DUPLICATE, rows[~far]), ("two places at once", rows[far])]
+    # From here on, a gap in the positions shows a spike or a hop.
+    kept.rows, kept.position = position, np.arange(bounds[-1], dtype=np.int32)
+    return kept
 
 
 def _filled(column: pa.Array | pa.ChunkedArray, missing: float) -> pa.Array | pa.ChunkedArray:
@@ -113,30 +162,13 @@ def _sort_order(user: np.ndarray, time: np.ndarray, users: int) -> tuple[np.ndar
     return bounds, order
 
 
-def _user_of(fix: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+def user_of(fix: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     return np.searchsorted(bounds, fix, side="right") - 1
 
 
-def _quarter_hours(bounds: np.ndarray, time: np.ndarray, timezone: str) -> tuple[np.ndarray, np.ndarray]:
+def quarter_hours(bounds: np.ndarray, time: np.ndarray, timezone: str) -> tuple[np.ndarray, np.ndarray]:
     """Each user's first fix of every quarter hour, and its local time. Every zone's hours begin on a quarter."""
     is_first = np.zeros(bounds[-1], bool)
     kernels.mark_periods(is_first, bounds, time, timedelta(minutes=15) // _TICK)
     quarters = np.flatnonzero(is_first)
     return quarters, local_seconds(time[quarters] // 1_000_000, timezone)
-
-
-def _fix_days(
-    user_ids: pa.Array, bounds: np.ndarray, time: np.ndarray, rejected: np.ndarray, timezone: str
-) -> pa.Table:
-    """Kept fixes per user and local day, then a row without a day for each user's rejected ones."""
-    quarters, local_s = _quarter_hours(bounds, time, timezone)
-    user, day = _user_of(quarters, bounds), local_s // DAY_S
-    new_day = np.flatnonzero(np.diff(user, prepend=-1) | np.diff(day, prepend=-1))
-    starts, losers = quarters[new_day], np.flatnonzero(rejected)
-    columns = [
-        user_ids.take(np.concatenate([user[new_day], losers])),
-        pa.concat_arrays([pa.array(day[new_day].astype(np.int32), pa.date32()), pa.nulls(len(losers), pa.date32())]),
-        np.concatenate([np.diff(starts, append=bounds[-1]), np.zeros_like(losers)]),
-        np.concatenate([np.zeros_like(starts), rejected[losers]]),
-    ]
-    return pa.table(columns, schema=FIX_DAYS.schema)

@@ -1,7 +1,6 @@
 """Which trips are real, by the rules that one row settles alone."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 
-from ..core.clock import INSTANT, epoch_seconds, hour_of_week, local_seconds
+from ..core.clock import DAY_S, INSTANT, epoch_seconds, hour_of_week, local_seconds
 from ..core.geometry import distance_m
 from ..sources.rows import REASON
 from ..sources.values import to_numpy
@@ -40,24 +39,28 @@ class TripFilter:
                 "started_at": INSTANT,
                 "finished_at": INSTANT,
                 "hour_of_week": pa.int16(),
+                "start_day": pa.date32(),
                 **{f"{end}_{axis}": pa.float64() for end in ENDS for axis in ("lon", "lat")},
                 **{f"{end}_{label}": pa.string() for end in ENDS for label in labels},
             }
         )
 
-    def __call__(self, trips: pa.Table) -> tuple[pa.Table, Counter[str | None]]:
-        """The trips that pass, and how many did (None) or broke each rule first."""
-        counts = Counter(
-            {row["values"]: row["counts"] for row in pc.value_counts(trips[REASON].drop_null()).to_pylist()}
-        )
-        kept = np.asarray(trips[REASON].is_null())
+    def judge(self, trips: pa.Table, carried: Sequence[str] = ()) -> tuple[pa.Table, pa.Array, pa.Array]:
+        """The trips that pass; and for every trip, the first rule that it broke, or null, and its local day."""
+        unread = trips[REASON].combine_chunks().dictionary_encode()
+        reasons, first = unread.dictionary.to_pylist(), np.array(unread.indices.fill_null(-1), np.int8)
         for reason, broken in self._checks(trips):
-            counts[reason] += int(np.count_nonzero(kept & broken))
-            kept = kept & ~broken
-        counts[None] = int(np.count_nonzero(kept))
-        trips = trips.select([name for name in self.schema.names if name != "hour_of_week"]).filter(kept)
-        hour = hour_of_week(local_seconds(epoch_seconds(trips["started_at"]), self.timezone))
-        return trips.append_column("hour_of_week", [hour]).select(self.schema.names).cast(self.schema), counts
+            if broken.any():
+                first[broken & (first < 0)] = len(reasons)
+                reasons.append(reason)
+        started = trips["started_at"]
+        local_s = local_seconds(epoch_seconds(started.cast(pa.int64()).fill_null(0)), self.timezone)
+        days = pa.array((local_s // DAY_S).astype(np.int32), pa.date32(), np.asarray(started.is_null()))
+        trips = trips.append_column("hour_of_week", [hour_of_week(local_s).astype(np.int16)]).append_column(
+            "start_day", days
+        )
+        why = pa.DictionaryArray.from_arrays(pa.array(first, mask=first < 0), pa.array(reasons, pa.string()))
+        return trips.select([*self.schema.names, *carried]).filter(first < 0), why, days
 
     def _checks(self, trips: pa.Table) -> Iterator[tuple[str, np.ndarray]]:
         ends = {end: (to_numpy(trips[f"{end}_lon"]), to_numpy(trips[f"{end}_lat"])) for end in ENDS}

@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from ..core.geometry import PlaceScheme
-from ..core.schemas import TRIPS
+from ..core.schemas import COUNT, DUPLICATE_TRIPS, TEXT, TRIPS, stored_names
 from ..engines.spark.engine import Engine, Report
 from ..errors import MobilityError
 from ..sources.layouts import comparable
@@ -15,8 +15,9 @@ from ..sources.shapes import read_boundary
 from ..sources.source import Source
 from .areas import scheme_facts, scheme_of
 from .boundary import Boundary
+from .duplicates import Ledger, count_days
 from .frames import Portion, portions_of, shard_of
-from .quality import added_up
+from .resent import set_resent_aside
 from .runner import Findings, StageRunner
 from .settings import Preparation
 from .spatial import assign_places
@@ -26,7 +27,8 @@ _SCHEMES = {"stations": "given", "polygons": "areas", "blocks": "areas"}
 
 
 def build(run: StageRunner) -> Findings:
-    settings, method = run.settings, region_method(run.source, run.settings)
+    settings, increment = run.settings, run.increment
+    method = increment.decided(lambda source: region_method(source, settings))
     scheme, outline = scheme_of(run.tables, settings.regions.rule(_SCHEMES.get(method, method))), None
     if run.files["boundary"]:
         # Its polygons need no ids, so the zones' column names do not apply.
@@ -34,18 +36,24 @@ def build(run: StageRunner) -> Findings:
     zones = scheme.areas if method == "polygons" else None
     rules = TripFilter(settings.trips, settings.timezone, method == "stations", outline and Boundary(outline), zones)
 
+    extras, ids = list(stored_names(settings.input.extra_columns).values()), increment.ids
+    has_ids = increment.source.has("trip_id")
+    carried = pa.schema({"file_id": COUNT, **dict.fromkeys(["trip_id"] * has_ids + extras, TEXT)})
+
     def read(portion: Portion, report: Report) -> Iterator[pa.Table]:
         report["counts"] = []
         for rows in portion.read():
-            kept, counts = rules(rows)
-            report["counts"].append(list(counts.items()))
+            rows = rows.append_column("file_id", ids.take(rows["file_rank"]))
+            kept, reasons, days = rules.judge(rows, carried.names)
+            report["counts"] += count_days(rows["file_id"], days, reasons)
             yield kept
 
-    tasks = run.engine.in_tasks(read, *portions_of(run.source), rules.schema)
-    run.write(TRIPS, with_places(run.engine, tasks.rows, scheme).withColumn("shard", shard_of("origin_id")))
-    counts = added_up(part for report in tasks.reports() for part in report["counts"])
-    run.check_kept(counts)
-    return Findings({"trips": counts}, {**scheme_facts(scheme), "method": method, "trips": counts[None]})
+    tasks = run.engine.in_tasks(read, *portions_of(increment.source, increment), pa.schema([*rules.schema, *carried]))
+    trips = with_places(run.engine, tasks.rows, scheme).withColumn("shard", shard_of("origin_id"))
+    ledger = Ledger(run, TRIPS, DUPLICATE_TRIPS)
+    ledger.add(trips if has_ids else trips.withColumn("trip_id", F.lit(None).cast("string")), tasks)
+    resent = set_resent_aside(ledger, has_ids)
+    return run.account_for(ledger.days, **scheme_facts(scheme), headers=method, method=method, resent=resent)
 
 
 def region_method(source: Source, settings: Preparation) -> str:

@@ -43,7 +43,7 @@ def build(run: StageRunner) -> Findings:
         read_stays, points = rows.count(), engine.spark.createDataFrame(fallbacks, "lon double, lat double")
         rows = engine.saved(in_sequence(rows.join(points, ["lon", "lat"], "left_anti"), given))
         quality["stays"] = {None: (left := rows.count()), "geolocation fallback": read_stays - left}
-    users = engine.saved(judge_users(rows, run.read(FIX_DAYS) if from_fixes else None, settings, bool(given)))
+    users = engine.saved(judge_users(rows, _fix_days(run) if from_fixes else None, settings, bool(given)))
     visits = engine.saved(of_kept_users(rows, users))
     places = describe_places(visits, scheme)
     anchors = engine.saved(home_and_work(visits, settings.timezone, settings.stays.method))
@@ -56,6 +56,17 @@ def build(run: StageRunner) -> Findings:
     say(f"  users: {kept:,} of {everyone:,} kept; split {how}")
     periods = period_facts(visits, F.col("ended_s"), "user_id", "started_at")
     return Findings(quality, {**scheme_facts(scheme), "split": how, "fallbacks": list(map(list, fallbacks)), **periods})
+
+
+def _fix_days(run: StageRunner) -> DataFrame:
+    """Kept fixes per user and day, and a row without a day for each user's rejected ones."""
+    days = """
+        SELECT user_id, CASE WHEN reason IS NULL THEN day END AS day,
+               sum(CASE WHEN reason IS NULL THEN rows ELSE 0 END) AS fixes,
+               sum(CASE WHEN reason IS NULL THEN 0 ELSE rows END) AS rejected
+        FROM fix_counts WHERE user_id IS NOT NULL GROUP BY 1, 2"""
+    run.write(FIX_DAYS, run.tables.query(days))
+    return run.read_latest(FIX_DAYS)
 
 
 def in_sequence(rows: DataFrame, given: list[str]) -> DataFrame:

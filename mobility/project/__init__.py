@@ -38,22 +38,23 @@ class Project:
         """As they are now."""
         return Tables.at(self.workspace.tables)
 
-    def run(self) -> dict[str, Any] | None:
+    def run(self, allow_removal: bool = False) -> dict[str, Any] | None:
         """Prepare, train, register and report, skipping what is up to date. Returns the metrics."""
         with self.workspace.locked():
             # A missing file or a server that is down should not cost an hour of preparing.
             if self.config.model:
                 self.config.model.depends_on()
                 self._registry.check()
-            self.prepare()
+            self.prepare(allow_removal)
             metrics = self._train()
             self.report()
         self._show(metrics)
         return metrics
 
-    def prepare(self) -> None:
+    def prepare(self, allow_removal: bool = False) -> None:
+        """Bring the tables up to date. Dropping over a tenth of the rows for want of files takes `allow_removal`."""
         with self.workspace.locked():
-            self._stage_runner().run()
+            self._stage_runner(allow_removal).run()
 
     def train(self) -> dict[str, Any] | None:
         """Train on the tables as they are, register the model, and return the metrics."""
@@ -158,10 +159,10 @@ class Project:
     def _registry(self) -> Registry:
         return Registry(self.config.name, self.config.mlflow, self.workspace)
 
-    def _stage_runner(self) -> StageRunner:
+    def _stage_runner(self, allow_removal: bool = False) -> StageRunner:
         from ..prepare.runner import StageRunner
 
-        return StageRunner(self.task.stages(self.config), self.config, self.workspace)
+        return StageRunner(self.task.stages(self.config), self.config, self.workspace, allow_removal)
 
     def _train(self) -> dict[str, Any] | None:
         if self.config.model is None:

@@ -44,6 +44,10 @@ _SPAN_BYTES = 4096
 _say_once = cache(say)
 
 
+class NoFiles(MobilityError):
+    """The folder is there, and empty."""
+
+
 @dataclass(frozen=True)
 class File:
     system: fs.FileSystem = field(compare=False)
@@ -124,7 +128,7 @@ def find_files(location: str, formats: Collection[str]) -> list[File]:
         elif file.format not in (*_SHAPEFILE_PARTS, ".xml"):
             left_out.append(file.relative)
     if not files:
-        raise MobilityError(f"{shown} has no files that can be read here: {', '.join(dict.fromkeys(formats))}.")
+        raise NoFiles(f"{shown} has no files that can be read here: {', '.join(dict.fromkeys(formats))}.")
     say_left_out(left_out)
     return files
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..core import storage
+from ..core.schemas import ids_in
 from ..core.workspace import Workspace
 from .rows import REASON
 from .values import keep_where
@@ -45,6 +46,9 @@ class Forgotten:
             REASON: pc.if_else(theirs, FORGOTTEN, rows[REASON]),
         }
         return pa.table({name: changed.get(name, rows[name]) for name in rows.column_names})
+
+    def named_by(self, file_name: str) -> bool:
+        return bool(self.digests) and not set(self.digests).isdisjoint(map(self._digest, ids_in(file_name)))
 
     def _digest(self, user_id: str) -> str:
         return hashlib.sha256(f"{self.salt}{user_id}".encode()).hexdigest()

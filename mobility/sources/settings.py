@@ -1,17 +1,20 @@
 """Where the input is, and how to read it."""
 
 import codecs
-from typing import Literal, Self
+from datetime import date
+from typing import Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from ..core.settings import Settings, Share
-from .layouts import COLUMN_NAMES
+from .layouts import COLUMN_NAMES, comparable
 
 PATH_KEYS = ("fixes", "visits", "trips", "roads", "pois", "zones", "boundary")
 
 
 class InputSettings(Settings):
+    model_config = ConfigDict(serialize_by_alias=True, coerce_numbers_to_str=True)
+
     fixes: str | None = None
     visits: str | None = None
     trips: str | None = None
@@ -25,6 +28,11 @@ class InputSettings(Settings):
     date_order: Literal["day-first", "month-first"] | None = None
     user_from: Literal["file", "folder"] | None = None
     encoding: str = "utf-8"
+    extra_columns: tuple[str, ...] = ()
+    first: date | None = Field(default=None, alias="from")  # local dates, both included
+    last: date | None = Field(default=None, alias="to")
+    where: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
+    keep_removed: bool = False
     max_rejected_share: Share = 0.5
     synthetic: bool = False
 
@@ -38,6 +46,26 @@ class InputSettings(Settings):
             )
         return columns
 
+    @field_validator("extra_columns")
+    @classmethod
+    def _are_distinct(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if len(set(map(comparable, names))) < len(names):
+            raise ValueError("it names a column twice")
+        return names
+
+    @field_validator("where", mode="before")
+    @classmethod
+    def _as_text(cls, where: Any) -> Any:
+        """Values are compared as the text that a file's values are read as."""
+
+        def text(value: object) -> str:
+            is_whole = isinstance(value, float) and value.is_integer()
+            return str(value).lower() if isinstance(value, bool) else str(value).removesuffix(".0" * is_whole).strip()
+
+        if not isinstance(where, dict):
+            return where
+        return {name: [*map(text, v if isinstance(v, list | tuple) else [v])] for name, v in where.items()}
+
     @field_validator("encoding")
     @classmethod
     def _is_an_encoding(cls, name: str) -> str:
@@ -50,7 +78,13 @@ class InputSettings(Settings):
     def _has_one_main_input(self) -> Self:
         if sum(path is not None for path in (self.fixes, self.visits, self.trips)) != 1:
             raise ValueError("give exactly one of fixes, visits and trips")
+        if self.first and self.last and self.first > self.last:
+            raise ValueError("from is later than to")
         return self
+
+    def selection(self) -> dict[str, object]:
+        """The settings that choose the main input's rows and columns."""
+        return self.model_dump(include={"extra_columns", "first", "last", "where"})
 
     def reading(self) -> dict[str, object]:
         """The settings that change what a file is read as."""

@@ -168,7 +168,8 @@ def test_replaced_versions_go_after_seven_days(copy_of_prepared, monkeypatch):
     pd.testing.assert_frame_equal(project.table("visits"), rows)
 
 
-def test_small_files_are_compacted(tmp_path):
+def test_small_files_are_compacted(tmp_path, monkeypatch):
+    monkeypatch.setattr(delta, "_MOST_SMALL_FILES", 16)
     for number in range(20):
         write_deltalake(tmp_path, pa.table({"number": [number]}), mode="append")
     delta.compact(str(tmp_path))

@@ -90,6 +90,7 @@ def test_a_rerun_skips_what_is_up_to_date_and_repeats_the_rest_exactly(prepared,
         "visits",
         "users",
         "transitions",
+        "fix_days",
     }
     for name in TABLES:
         pd.testing.assert_frame_equal(project.table(name), prepared.table(name))

@@ -95,7 +95,6 @@ def test_rows_read_equal_rows_kept_plus_rows_rejected(method):
     traces = analyse(("08:00", A), *nowhere, ("08:20", (400.2, 8.54)), ("08:30", B, 900.0), ("09:00", A), method=method)
     assert +traces.counts == {None: 2, "at (0, 0)": 3, "impossible position": 1, "poor accuracy": 1}
     assert spans(traces) == [("08:00", "09:00")]
-    assert traces.fix_days.select(["fixes", "rejected"]).to_pydict() == {"fixes": [2, 0], "rejected": [0, 5]}
 
 
 @both_methods

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -28,8 +29,8 @@ COLUMNS = ["started_at", "finished_at", "origin_lon", "origin_lat", "destination
 
 def screened(*rows, boundary=None, columns=COLUMNS):
     trips = FrameRequest(pd.DataFrame(rows, columns=columns), Clock(ZONE)).typed(TRIPS)
-    kept, counts = TripFilter(TripRules(), ZONE, False, boundary and Boundary(boundary.wkb))(trips)
-    return kept.to_pandas(), +counts
+    kept, reasons, _ = TripFilter(TripRules(), ZONE, False, boundary and Boundary(boundary.wkb)).judge(trips)
+    return kept.to_pandas(), Counter(reasons.to_pylist())
 
 
 @pytest.mark.parametrize(

@@ -90,14 +90,18 @@ class Engine:
 
     def read_table(self, tables: Tables, table: Table) -> DataFrame:
         """Its rows as stored."""
-        version = tables.open(table.name).version()
-        return self.spark.read.format("delta").option("versionAsOf", version).load(self._uri(tables.path(table.name)))
+        return self.read_delta(tables.path(table.name), tables.open(table.name).version())
 
-    def write_delta(self, rows: DataFrame, schema: pa.Schema, path: str) -> None:
+    def read_delta(self, path: str, version: int) -> DataFrame:
+        return self.spark.read.format("delta").option("versionAsOf", version).load(self._uri(path))
+
+    def write_delta(self, rows: DataFrame, schema: pa.Schema, path: str, append: bool = False) -> None:
         delta.make_writable(path)
         declared = rows.select(
             *(rows[field.name].cast(field.dataType).alias(field.name) for field in spark_schema(schema))
         )
+        if append:
+            return declared.write.format("delta").mode("append").save(self._uri(path))
         writer = declared.write.format("delta").mode("overwrite")
         if not self.is_embedded:  # as for those in PROPERTIES, but only the JVM knows this one
             writer = writer.option("delta.enableTypeWidening", "false")

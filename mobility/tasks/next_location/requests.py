@@ -77,7 +77,7 @@ def _stays(request: Request, card: Card, until: pa.Scalar | None) -> pa.Table:
     request.account(traces.counts)
     if not len(found := traces.stays):
         raise MobilityError(f"The fixes in {request.name} hold no stay of {stays.model_dump()['min_duration']}.")
-    if without := len(traces.fix_days["user_id"].unique()) - len(found["user_id"].unique()):
+    if without := traces.users - len(found["user_id"].unique()):
         request.note(f"No prediction for {without:,} users, whose fixes hold no stay")
     schema = row_schema(VISIT_QUERIES)
     found = found if until is not None else with_open_stays(found)

@@ -27,6 +27,7 @@ NEXT_LOCATION = Task(
     stages=people_stages,
     split_table=schemas.VISITS.name,
     personal=(
+        *(schemas.FIX_COUNTS, schemas.RECENT_FIXES, schemas.DUPLICATE_VISITS),
         *(schemas.STAYS, schemas.FIX_DAYS, schemas.INPUT_VISITS, schemas.VISITS, schemas.USERS),
         *(schemas.PLACES, schemas.TRANSITIONS, schemas.PLACE_POIS, schemas.VISIT_PREDICTIONS, NEXT_PLACES),
     ),
