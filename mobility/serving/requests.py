@@ -64,7 +64,7 @@ class FrameRequest(Request):
             is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
             if name in self.text_ids and is_number and values.null_count < len(values):
                 raise MobilityError(
-                    f"{name} holds numbers, but this model's ids are text such as 007 or 5100.10, which numbers "
+                    f"{name} holds numbers, but this model's ids are text such as 007, which numbers "
                     "cannot spell. Send them as text; to a server, as JSON or Parquet, since it reads CSV's as numbers."
                 )
             if not order and layout.columns[name].kind in ("time", "date") and (orders := date_orders(values[:1000])):

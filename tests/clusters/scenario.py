@@ -196,7 +196,8 @@ def serve(cleanup, project):
         MLFLOW_TRACKING_URI=MLFLOW,
         PYTHONPATH=without("mobility", "pyspark"),
     )
-    visits = project.table("stays")[:9].assign(user_id=["007", "07", "7"] * 3)
+    # The server reads a CSV column as text only if some value in it is no number.
+    visits = project.table("stays")[:9].assign(user_id=["007", "07", "a7"] * 3)
     bodies = {
         "text/csv": visits.to_csv(index=False),
         "application/json": f'{{"dataframe_split": {visits.to_json(orient="split", date_format="iso")}}}',

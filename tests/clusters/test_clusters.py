@@ -81,7 +81,7 @@ def test_the_scoring_job_writes_what_the_model_predicts(seen, folder):
 def test_the_model_server_answers_as_python_does(seen, kind):
     answer = pd.DataFrame(seen["served"][kind])
     pd.testing.assert_frame_equal(answer, pd.DataFrame(seen["served"]["python"]), atol=1e-5)
-    assert answer["user_id"].unique().tolist() == ["007", "07", "7"]
+    assert answer["user_id"].unique().tolist() == ["007", "07", "a7"]
 
 
 def test_no_output_holds_the_secret_key(seen):

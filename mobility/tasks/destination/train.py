@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
 
+from ...core.docks import Station
 from ...core.splits import TEST, TRAIN, VALIDATION
 from ...core.tables import Tables
 from ...errors import MobilityError
@@ -66,8 +67,7 @@ def train(job: Job, plan: Regions, worker: Worker, out: Path) -> Result:
     if worker.rank == 0:
         metrics |= _describe_regions(model, dataset, out)
     if worker.rank == 0 and model.served:
-        text_ids = ["origin_zone", "destination_zone"] * spoiled_as_numbers(pa.array(plan.ids, pa.string()))
-        save_card(out / "model", "destination", job, "flows", text_ids=text_ids)
+        save_card(out / "model", "destination", job, "flows", text_ids=_text_ids(job, plan))
         save_stations(out / "model", job.tables)
         _save_learned(out / "model", model, rates["low-rank"], totals[TRAIN])
     if job.refits and model.served:
@@ -88,6 +88,14 @@ def _save_learned(folder: Path, model: Forecaster, rates: np.ndarray, learned: T
 
 def validation_rows(tables: Tables) -> Iterator[pa.Table]:
     return own_parts(tables, Worker(), f"split = '{VALIDATION}'")
+
+
+def _text_ids(job: Job, regions: Regions) -> list[str]:
+    """Docks are also known by the spelling that a number gives, 5100.1 for 5100.10, unless that is another's."""
+    plain = {Station(id, None).plain_id for id in regions.ids}
+    are_docks = job.tables.facts("flows")["places"]["method"] == "given" and len(plain) == len(regions)
+    ids = pa.array(plain if are_docks else regions.ids, pa.string())
+    return ["origin_zone", "destination_zone"] * spoiled_as_numbers(ids)
 
 
 def _too_little(period: str, split: str) -> MobilityError:

@@ -12,6 +12,11 @@ from mobility.tasks.next_location.windows import Windows
 
 PAGE = (Path(__file__).parents[3] / "docs/models.md").read_text()
 EXAMPLE = re.search(r"```python\n(# my_file\.py\n.*?)```", PAGE, re.DOTALL)[1]
+NAN_WHEN_ASKED = """
+class MyNet(MyNet):
+    def forward(self, batch):
+        return super().forward(batch) * (1 if self.training else torch.nan)
+"""
 
 
 def test_the_example_is_trained_again_after_an_edit_and_served_without_its_file(
@@ -57,8 +62,9 @@ def test_the_page_lists_the_batchs_fields(city_model, prepared):
         (EXAMPLE + "def (", "cannot be loaded"),
         (EXAMPLE.replace("categories, width", "width"), "must take places, users and categories"),
         (EXAMPLE.replace("width, places)", "width, 7)"), r"returned \[\d+, 7\]"),
+        (EXAMPLE + NAN_WHEN_ASKED, "scores that are not numbers"),
     ],
-    ids=["no file", "no class", "an import", "syntax", "arguments", "shape"],
+    ids=["no file", "no class", "an import", "syntax", "arguments", "shape", "nan"],
 )
 def test_a_faulty_model_is_told_what_to_mend(prepared, city, train_on, tmp_path, source, complaint):
     if source:
