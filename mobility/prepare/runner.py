@@ -53,10 +53,15 @@ class StageRunner:
     """One pass over a project's stages, and what their `build` functions work with."""
 
     def __init__(
-        self, stages: Sequence[Stage], settings: Preparation, workspace: Workspace, allow_removal: bool = False
+        self,
+        stages: Sequence[Stage],
+        settings: Preparation,
+        workspace: Workspace,
+        allow_removal: bool = False,
+        forgotten: Forgotten | None = None,
     ) -> None:
         self.stages, self.settings, self.workspace = stages, settings, workspace
-        self.allow_removal, self.forgotten = allow_removal, Forgotten.of(workspace)
+        self.allow_removal, self.forgotten = allow_removal, forgotten or Forgotten.of(workspace)
         self._facts = next(stage for stage in stages if DAILY_QUALITY in stage.writes)
         self._main = self._facts.files[0]
         # Files that are gone are noticed here, before anything changes.

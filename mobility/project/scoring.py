@@ -70,8 +70,8 @@ def _with_stays_by(rules: Rules | None, task: Task, config: Config, workspace: W
     settings = config.model_copy(update={"clean": CleanRules(**own["clean"]), "stays": StayRules(**own["stays"])})
     aside = Workspace(scratch)
     with aside.locked():
-        runner = StageRunner([stage for stage in task.stages(settings) if STAYS in stage.writes], settings, aside)
-        runner.forgotten = Forgotten.of(workspace)
+        stages = [stage for stage in task.stages(settings) if STAYS in stage.writes]
+        runner = StageRunner(stages, settings, aside, forgotten=Forgotten.of(workspace))
         runner.run()
     return runner.tables
 
