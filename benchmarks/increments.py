@@ -77,7 +77,8 @@ def time_one(kind: str, week: list[pa.Table], days: int, folder: Path, with_deri
     derived = (
         f"{measure(sys.executable, '-m', 'mobility', 'prepare', config, **quiet)[0]:.1f} s" if with_derived else ""
     )
-    return f"| {kind} | {days:,} | {total:,} | {full_s:.1f} s, {full_gb:.1f} GB | {one_s:.1f} s | 1/{full_s / one_s:.1f} | {derived} |"
+    full = f"{full_s:.1f} s, {full_gb:.1f} GB"
+    return f"| {kind} | {days:,} | {total:,} | {full} | {one_s:.1f} s | 1/{full_s / one_s:.1f} | {derived} |"
 
 
 def main() -> None:

@@ -99,7 +99,9 @@ class Stretches:
         groups = [(None, kept.rows_of(starts)), *kept.rejected, *kept.unusable]
         row = np.concatenate([rows for _, rows in groups])
         group = np.repeat(np.arange(len(groups)), [len(rows) for _, rows in groups])
-        time = fixes["time"].take(row).combine_chunks()
+        time = _picked(fixes.select(["time"]), row)["time"].take(
+            np.argsort(np.argsort(row, kind="stable"), kind="stable")
+        )
         user, is_unusable = kept.user[row], group > len(kept.rejected)
         stretch = self._stretch_at(user, np.asarray(time.cast(pa.int64()).fill_null(0)))
         is_filtered = np.array([reason in (OUTSIDE_DATES, NOT_ALLOWED) for reason, _ in groups])[group]
@@ -126,7 +128,7 @@ class Stretches:
         runs = starts[is_open[: len(starts)]] - (np.cumsum(sizes[:of_kept]) - sizes[:of_kept])
         own = np.repeat(runs, sizes[:of_kept]) + np.arange(sizes[:of_kept].sum())
         recent = np.sort(np.r_[kept.rows_of(own), row[is_open][of_kept:]])
-        return pa.table(counts), fixes.take(recent).append_column(
+        return pa.table(counts), _picked(fixes, recent).append_column(
             "since", [self.since[~self.settled][kept.user[recent]]]
         )
 
@@ -137,6 +139,13 @@ class Stretches:
             return user.astype(np.int64) * (len(times) + 1) + np.searchsorted(times, time, side="right")
 
         return np.searchsorted(key(self.user, self.since), key(user, time), side="right") - 1
+
+
+def _picked(rows: pa.Table, which: np.ndarray) -> pa.Table:
+    """In the table's own order. `take` would first join all its chunks."""
+    wanted = np.zeros(len(rows), bool)
+    wanted[which] = True
+    return rows.filter(wanted)
 
 
 def _columns(rows: pa.Table) -> dict[str, pa.ChunkedArray]:

@@ -129,3 +129,30 @@ def test_a_person_is_erased_from_a_table_that_tracks_its_rows(folder, tmp_path):
     project = mobility.open(config_of(folder, "fixes-h3", "jvm") | {"workspace": workspace})
     project.forget(person := project.table("visits")["user_id"][0])
     assert person not in set(project.table("visits")["user_id"]) | set(project.table("stays")["user_id"])
+
+
+def test_each_engine_adds_to_the_facts_that_the_other_made(spark, user_environment, tmp_path):
+    write_inputs(tmp_path)
+    sources = {"fixes": "synthetic_fixes", "visits": "synthetic_true_stays", "trips": "trips"}
+    configs, parts = {}, {}
+    for kind, name in sources.items():
+        rows = pd.read_parquet(tmp_path / "data" / f"{name}.parquet").assign(**{"Their `note`": "it's"})
+        rows = rows.sort_values("time" if kind == "fixes" else "started_at")
+        third = len(rows) // 3
+        parts[kind] = rows[:third], rows[third - 50 : 2 * third], rows[2 * third - 50 :]
+        (tmp_path / kind).mkdir()
+        inputs = {kind: str(tmp_path / kind), "extra_columns": ["Their `note`"]}
+        configs[kind] = {"timezone": TIMEZONE, "input": inputs, "regions": {"refit": True}}
+        configs[kind]["workspace"] = str(tmp_path / "daily" / kind)
+    for number in range(3):
+        for kind, config in configs.items():
+            parts[kind][number].to_parquet(tmp_path / kind / f"{number}.parquet", index=False)
+            if number != 1:
+                mobility.open(config).prepare()
+        if number == 1:
+            output = on_the_jvm([[config, "prepare", {}] for config in configs.values()], user_environment)
+            assert output.count("Since the last run") == 3
+    for kind, config in configs.items():
+        (fresh := mobility.open(config | {"workspace": str(tmp_path / "fresh" / kind)})).prepare()
+        assert_same(mobility.open(config), fresh, set(fresh.tables.names()) - {"fix_counts", "recent_fixes"})
+        assert "duplicate" in set(fresh.table("quality")["reason"])
