@@ -18,6 +18,15 @@ from .telemetry import without_credentials
 _FULL_BYTES = 1 << 20
 _OWN = ".mobility"  # what gets deleted lies apart, since a workspace may share its folder with the user's files
 _SYNTAX = "[]{}*?#%|^\\"  # of globs and URIs, to the engines
+# Format 1 kept its scratch files in folders that may also hold the user's own.
+_DIGEST = "[0-9a-f]" * 20
+_EARLIER_SCRATCH = (
+    f"checkpoints/{_DIGEST}",
+    f"cache/trials/{_DIGEST}.json",
+    "cache/graph-*.npy",
+    "cache/trained/tables/predictions",
+    "cache/trained/model/texts.json",
+)
 
 
 def machine_cache() -> Path:
@@ -87,7 +96,8 @@ class Workspace:
     def clear_derived(self) -> None:
         """Remove the files beside the tables that may show people's rows."""
         remote_report = f"{self.location}/{self.report.name}"
-        for location in (self.cache, self.checkpoints, self.log, self.report, remote_report):
+        earlier = (path for pattern in _EARLIER_SCRATCH for path in self.root.glob(pattern))
+        for location in (self.cache, self.checkpoints, self.log, self.report, remote_report, *earlier):
             storage.remove(location)
 
     def check_writable(self) -> None:

@@ -62,7 +62,7 @@ class Ledger:
             return
         engine, ids = self.run.engine, list(self.run.increment.names)
         ranks = engine.from_arrow(pa.table({"file_id": ids, FILE_RANK: range(len(ids))}))
-        rows = engine.saved(flag(self.rows_of(days).join(F.broadcast(ranks), "file_id", "inner")))
+        rows = engine.saved(flag(self.rows_of(days).join(F.broadcast(ranks), "file_id", "left")))
         moving = rows.where(F.col(IS_REPEAT) != F.col(WAS_REPEAT)).groupBy("file_id", "start_day", IS_REPEAT).count()
         if moves := moving.collect():
             where = _file_days({move[0] for move in moves}, {move[1] for move in moves})

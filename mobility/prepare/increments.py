@@ -153,6 +153,11 @@ class Increment:
     def begin(self, basis: str, erasures: str, tables: list[str]) -> None:
         """Choose between adding to the facts and making them again."""
         record = self.record
+        if self.expired_before and self._purged:  # a file whose rows have all expired is no longer needed
+            with suppress(MobilityError):
+                dated = set(self.days.filter(self.days["day"].is_valid())["file_id"].to_pylist())
+                self.stale |= self.purged - dated
+                self._purged = [seen for seen in self._purged if seen.file_id in dated]
         if record is None or (record.basis and record.basis != basis):
             self.start_over("The settings or the maps have changed")
         elif not (record.basis and record.tables.keys() == set(tables) and self.tables.roll_back(record)):
@@ -233,9 +238,11 @@ class Increment:
 
 
 def check_removal(share: float, kind: str, which: str = "") -> None:
+    """`which` names the files, where the workspace has a record of them."""
     if share > MOST_REMOVED:
         raise MobilityError(
             f"This run would drop {share:.0%} of the {kind}, because files have gone{which}. Nothing was changed. "
-            "Put them back; or pass --allow-removal to drop their rows; or, if files get purged, set "
-            "input.keep_removed: true."
+            "Put them back, or pass --allow-removal to drop their rows."
+            + " If the feed's files get purged, set input.keep_removed: true."
+            * bool(which)
         )

@@ -8,11 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..core.clock import midnight
-from ..core.schemas import AREAS, DAILY_QUALITY, REGIONS, TRACE_START, Table
+from ..core.schemas import AREAS, DAILY_QUALITY, QUALITY, REGIONS, TRACE_START, Table
 from ..core.tables import Edit, Tables
 
 
-def has_expired(tables: Tables, first_day: date) -> bool:
+def has_expired(tables: Tables, first_day: date | None) -> bool:
+    if first_day is None:
+        return False
     if tables.manifest.expiring or not tables.has(DAILY_QUALITY.name):  # an unfinished removal, or format 1
         return bool(tables.names())
     oldest = tables.facts(DAILY_QUALITY.name)["first_day"]
@@ -22,7 +24,8 @@ def has_expired(tables: Tables, first_day: date) -> bool:
 def expire(tables: Tables, facts: Sequence[Table], first_day: date, timezone: str) -> None:
     """The facts lose their old rows and versions. All that was derived from them goes, to be made again."""
     edits: dict[str, Edit | None] = dict.fromkeys(set(tables.names()) - {AREAS.name})
-    edits[REGIONS.name] = lambda regions: regions  # totals only, without which models could not be compared
+    # Totals only. Models could not be compared on other regions.
+    edits |= dict.fromkeys((REGIONS.name, QUALITY.name), lambda totals: totals)
     for table in facts:
         edits[table.name] = partial(_recent, table, first_day, midnight(first_day, timezone))
     tables.rewrite(edits, expiring=True)

@@ -153,8 +153,13 @@ class StageRunner:
         limit = self.settings.input.max_rejected_share if self._committed.manifest.state else 1
         check_enough_kept(self._main, counts, limit)
 
+    @property
+    def has_expired(self) -> bool:
+        """Whether the workspace holds rows that `privacy.retention` no longer allows."""
+        return has_expired(self.tables, self.increment.expired_before)
+
     def run(self) -> None:
-        if (first_day := self.increment.expired_before) and has_expired(self.tables, first_day):
+        if (first_day := self.increment.expired_before) and self.has_expired:
             say(f"Removing the rows from before {first_day}, as privacy.retention asks")
             self.workspace.clear_derived()
             expire(self._committed, self._facts.writes, first_day, self.settings.timezone)

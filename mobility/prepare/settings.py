@@ -1,7 +1,7 @@
 """The rules by which raw rows become tables."""
 
 from datetime import date, datetime, timedelta
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import (
@@ -72,7 +72,7 @@ class UserRules(Settings):
 
 
 class PrivacyRules(Settings):
-    retention: Duration | None = None
+    retention: Annotated[Duration, Field(ge=timedelta(days=1))] | None = None
 
     def first_day(self, timezone: str) -> date | None:
         """The first local day whose rows may be kept. Days go whole, so none holds a row that is too old."""

@@ -54,7 +54,14 @@ class Project:
     def prepare(self, allow_removal: bool = False) -> None:
         """Bring the tables up to date. Dropping over a tenth of the rows for want of files takes `allow_removal`."""
         with self.workspace.locked():
-            self._stage_runner(allow_removal).run()
+            runner = self._stage_runner(allow_removal)
+            if runner.has_expired and (
+                self.config.mlflow.uri or self.workspace.is_remote or self.workspace.metrics.exists()
+            ):
+                from .forgetting import expire_in_mlflow
+
+                expire_in_mlflow(self._registry)
+            runner.run()
 
     def train(self) -> dict[str, Any] | None:
         """Train on the tables as they are, register the model, and return the metrics."""
@@ -141,7 +148,7 @@ class Project:
         if not self.task.personal:
             raise MobilityError("Trips carry no user, so there is no one to forget.")
         with self.workspace.locked():
-            self._stage_runner()  # the totals are made again from the files, so those must still be there
+            self._stage_runner()  # files that have gone stop it here, before anything changes
             rows = forget_in_files(user_id.strip(), self.task, self.workspace)
             say(f"Removed {rows:,} rows." if rows else "No table had this user; check the id's spelling.")
             versions = list(forget_in_mlflow(user_id.strip(), self._registry))

@@ -87,6 +87,20 @@ def test_a_rebuild_from_files_that_are_gone_is_refused_and_changes_nothing(store
     assert project.model().get_raw_model().card.task == project.config.task
 
 
+def test_a_first_rebuild_from_a_few_of_the_files_stops_and_asks(spark, stored, name, tmp_path):
+    copy = shutil.copytree(stored, tmp_path / "copy")
+    config = (copy / f"{name}.yaml").read_text()
+    (write_people if name == "people" else write_trips)(copy, days=15)
+    (copy / f"{name}.yaml").write_text(config)
+    project, then = (mobility.open(folder / f"{name}.yaml") for folder in (copy, stored))
+    main = project.config.input.fixes or project.config.input.trips
+    pd.read_parquet(main)[:500].to_parquet(main)
+    with pytest.raises(MobilityError, match="--allow-removal"):
+        project.prepare()
+    for table in then.tables.names():
+        pd.testing.assert_frame_equal(project.table(table), then.table(table))
+
+
 @pytest.mark.parametrize("saves", [0, 1, 2])
 def test_a_migration_cut_short_at_any_point_loses_nothing(spark, stored, name, tmp_path, monkeypatch, saves):
     """The manifest is stored once before any table changes, and then after each stage."""
