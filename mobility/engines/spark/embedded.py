@@ -63,7 +63,8 @@ class Server:
         if _CONNECT_MODE not in os.environ:
             os.environ[_CONNECT_MODE] = "1"
             self._cleanup.callback(os.environ.pop, _CONNECT_MODE, None)
-        session: Any = SparkSession.builder.channelBuilder(UnixChannel()).create()
+        builder: Any = SparkSession.builder
+        session = builder.channelBuilder(UnixChannel()).create()
         # A local server that does not answer is gone, so there is nothing to wait for or attach to again.
         session.client.set_retry_policies([])
         session.client.disable_reattachable_execute()
@@ -124,6 +125,9 @@ def _start(
         "SAIL_PARQUET__COMPRESSION": "snappy",
         "OMP_NUM_THREADS": "1",  # there is a task on every core already
         "RUST_LOG": "warn",
+        # Otherwise glibc gives each batch's memory back to the system, and faults it in again for the next.
+        "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     }
     environment = {**defaults, **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     command = [sys.executable, "-P", "-m", f"{__package__}.sail_server", str(listener.fileno()), network, *modules]

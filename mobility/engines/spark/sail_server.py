@@ -78,5 +78,5 @@ if __name__ == "__main__":
     try:
         main(*sys.argv[1:])
     except BaseException:
-        sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+        sys.excepthook(*sys.exc_info())
         os._exit(1)  # Sail's threads would keep the process alive
