@@ -79,7 +79,7 @@ def in_sequence(rows: DataFrame, given: list[str]) -> DataFrame:
         {"position": position, "ended_s": F.max(end).over(order.rowsBetween(Window.unboundedPreceding, 0))}
     )
     return rows.withColumn(
-        "is_target", (F.col("position") > 0) & (F.col("is_target") if "is_target" in given else True)
+        "is_target", (F.col("position") > 0) & (F.col("is_target") if "is_target" in given else F.lit(True))
     )
 
 
