@@ -9,6 +9,7 @@ import typer
 
 from .. import open as open_project
 from ..errors import MobilityError
+from .outcome import carry_out, describe
 
 # Tracebacks stay plain, since rich ones would print variables that hold people's traces.
 commands = typer.Typer(
@@ -23,6 +24,11 @@ Top = Annotated[int, typer.Option(min=1, help="Places per user or trip.")]
 ModelUri = Annotated[str | None, typer.Option(help="An MLflow URI; else the champion.")]
 AllowRemoval = Annotated[
     bool, typer.Option("--allow-removal", help="Drop the rows of files that have gone, however many.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout, and nothing else there.")]
+Strict = Annotated[
+    bool,
+    typer.Option("--strict", help="Exit with 3 if the feed is suspect, or a version is held back or not comparable."),
 ]
 Overrides = Annotated[
     list[str] | None,
@@ -54,21 +60,45 @@ def init(
 
 
 @commands.command()
-def run(config: ConfigFile, overrides: Overrides = None, allow_removal: AllowRemoval = False) -> None:
+def run(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    allow_removal: AllowRemoval = False,
+    as_json: AsJson = False,
+    strict: Strict = False,
+) -> None:
     """Prepare, train, register and report, skipping what is up to date."""
-    open_project(config, *overrides or []).run(allow_removal)
+    with carry_out(config, overrides, as_json, strict) as call:
+        call.project.run(allow_removal)
 
 
 @commands.command()
-def prepare(config: ConfigFile, overrides: Overrides = None, allow_removal: AllowRemoval = False) -> None:
+def prepare(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    allow_removal: AllowRemoval = False,
+    as_json: AsJson = False,
+    strict: Strict = False,
+) -> None:
     """Turn the input files into Delta tables."""
-    open_project(config, *overrides or []).prepare(allow_removal)
+    with carry_out(config, overrides, as_json, strict) as call:
+        call.project.prepare(allow_removal)
 
 
 @commands.command()
-def train(config: ConfigFile, overrides: Overrides = None) -> None:
+def train(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False, strict: Strict = False) -> None:
     """Train on the prepared tables and register the model."""
-    open_project(config, *overrides or []).train()
+    with carry_out(config, overrides, as_json, strict) as call:
+        call.project.train()
+
+
+@commands.command()
+def status(config: ConfigFile, overrides: Overrides = None, as_json: AsJson = False, strict: Strict = False) -> None:
+    """Show what is stale, the feed's health, and the champion's age and score on later data."""
+    with carry_out(config, overrides, as_json, strict) as call:
+        call.status = call.project.status()
+        if not as_json:
+            print(*describe(call.status), sep="\n")
 
 
 @commands.command()
@@ -141,9 +171,13 @@ def score(
     model: ModelUri = None,
     top: Top = 5,
     hour: Annotated[list[str] | None, typer.Option(help="For trips: a local time; may be repeated.")] = None,
+    as_json: AsJson = False,
+    strict: Strict = False,
 ) -> None:
     """Write everyone's next places, or the trips expected in given hours, to Delta."""
-    open_project(config, *overrides or []).score(model, top, hour or [])
+    with carry_out(config, overrides, as_json, strict) as call:
+        table, tables = call.project.score(model, top, hour or []), call.project.tables
+        call.extras = {"scored": {"table": table, "rows": tables.count(table), **tables.facts(table)}}
 
 
 @commands.command()

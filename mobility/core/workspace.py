@@ -105,11 +105,14 @@ class Workspace:
         if not os.access(folder, os.W_OK):
             raise MobilityError(f"{folder} is read-only, and this command writes there. Use a copy that you can write.")
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def create(self) -> None:
         self.check_writable()
         # Traces are personal data, so a new workspace is closed to the machine's other users.
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.create()
         try:
             self._lock.acquire()
         except Timeout:

@@ -69,6 +69,7 @@ class StageRunner:
         self._load()
         self._cleanup = ExitStack()
         self.stage = stages[0]  # the one that is running
+        self.ran: dict[str, bool] = {}  # by title: whether it had to
 
     def _list(self, key: str) -> list[File]:
         if not (location := getattr(self.settings.input, key)):
@@ -178,7 +179,17 @@ class StageRunner:
         storage.remove(f"{self.tables.root}/{DRAFT}")
         self.tables.vacuum()
 
-    def _bring_up_to_date(self, stage: Stage) -> None:
+    def stale(self) -> list[str]:
+        """The titles of the stages that `run` has yet to commit. It starts no engine and writes nothing."""
+        is_void, stale = not self._committed.manifest.state or self.has_expired, list[Stage]()
+        for stage in self.stages:
+            follows = is_void or any(table in stage.reads for earlier in stale for table in earlier.writes)
+            if follows or not _unchanged(self._committed, stage, self._digests(stage)[0]):
+                stale.append(stage)
+        return [stage.title for stage in stale]
+
+    def _digests(self, stage: Stage) -> tuple[str, str, str]:
+        """A record's `digest`, `basis` and `erasures`."""
         files = {key: signature(self.files[key]) for key in stage.files if key != self._main}
         rules = [value() if callable(value := attrgetter(key)(self.settings)) else value for key in stage.settings]
         earlier = [_identity(self.tables.record(table.name)) for table in stage.reads]
@@ -186,8 +197,13 @@ class StageRunner:
         erasures = fingerprint(self.forgotten, self.settings.privacy.retention)
         if stage is self._facts:
             digest = fingerprint(basis, erasures, self.increment.contents)
-        names = [table.name for table in stage.writes]
-        if (record := self.tables.unchanged(stage.title, digest)) and record.tables.keys() == set(names):
+        return digest, basis, erasures
+
+    def _bring_up_to_date(self, stage: Stage) -> None:
+        (digest, basis, erasures), names = self._digests(stage), [table.name for table in stage.writes]
+        record = _unchanged(self.tables, stage, digest)
+        self.ran[stage.title] = record is None
+        if record:
             say(f"{stage.title}: up to date")
             return self._adopt(stage.title, record)
         if stage is self._facts:
@@ -234,6 +250,11 @@ class StageRunner:
                     with suppress(DeltaError):
                         now.restore(table.version())
             raise
+
+
+def _unchanged(tables: Tables, stage: Stage, digest: str) -> StageRecord | None:
+    record = tables.unchanged(stage.title, digest)
+    return record if record and record.tables.keys() == {table.name for table in stage.writes} else None
 
 
 def _identity(record: StageRecord) -> str:

@@ -14,7 +14,7 @@ from ..core.progress import say
 from ..core.tables import Tables
 from ..core.telemetry import without_credentials
 from ..core.workspace import Workspace
-from ..engines.mlflow.registry import Registry, load_served
+from ..engines.mlflow.registry import PROMOTED, Registry, load_served
 from ..errors import MobilityError
 from ..report.summary import show_metrics
 from ..study.variants import StudyDesign
@@ -32,6 +32,7 @@ class Project:
         self.config = config
         self.task = TASKS[config.task]
         self.workspace = Workspace(config.workspace)
+        self._done: dict[str, bool] = {}  # the stages since the last `prepare`, and whether each had to run
 
     @property
     def tables(self) -> Tables:
@@ -62,6 +63,7 @@ class Project:
 
                 expire_in_mlflow(self._registry)
             runner.run()
+        self._done = runner.ran
 
     def train(self) -> dict[str, Any] | None:
         """Train on the tables as they are, register the model, and return the metrics."""
@@ -94,7 +96,7 @@ class Project:
         from .reporting import report
 
         with self.workspace.locked():
-            report(self.config, self.workspace, lambda: self._registry)
+            self._done["Report"] = report(self.config, self.workspace, lambda: self._registry)
         return self.workspace.report
 
     def table(self, name: str) -> pd.DataFrame:
@@ -132,13 +134,29 @@ class Project:
         from .scoring import score
 
         with self.workspace.locked():
-            return score(self.task, self.config, self.workspace, self._registry, model, top, hours)
+            table = score(self.task, self.config, self.workspace, self._registry, model, top, hours)
+        self._done["Scoring"] = True
+        return table
+
+    def status(self) -> dict[str, Any]:
+        """What is stale, the feed's health, and the champion's age and later score. It only reads."""
+        from .status import status
+
+        registry = self.config.model and Registry(self.config.name, self.config.mlflow, self.workspace, read_only=True)
+        return status(self.config, self.workspace, registry, None)
+
+    def outcome(self) -> dict[str, Any]:
+        """As `status`, with the stages that this object has just run, and without loading a model."""
+        from .status import status
+
+        return status(self.config, self.workspace, self.config.model and self._registry, self._done)
 
     def promote(self, version: int | str, pin: bool = False) -> None:
         """Make any version the champion. Later runs leave a pinned one alone, until the next `promote`."""
         if self.config.mlflow.uri is None:
             self.workspace.check_writable()
         self._registry.set_champion(str(version), pin)
+        self._registry.record_promotion(str(version), PROMOTED, "A person promoted it.")
         say(f"Version {version} of {self._registry.model} is the champion{', and pinned' * pin}.")
 
     def forget(self, user_id: str) -> list[str]:
@@ -177,13 +195,23 @@ class Project:
             return None
         from .training import train_and_register
 
-        return train_and_register(self.config, self.workspace, self._registry)
+        metrics, self._done["Training"] = train_and_register(self.config, self.workspace, self._registry)
+        return metrics
 
     def _show(self, metrics: dict[str, Any] | None) -> None:
+        from .champion import Champion
+        from .feed import feed_of
+
+        tables = self.tables
+        timezone = tables.manifest.settings.get("timezone", self.config.timezone)
+        champion = Champion.of(self._registry, timezone) if metrics else None
+        if doubts := feed_of(tables, timezone, champion.data_until if champion else None).describe():
+            say(f"The feed is suspect: {doubts}.")
         if metrics is None:
             return
         show_metrics(metrics)
-        if (registry := self._registry).champion():
+        if champion:
+            registry = self._registry
             say(f"\nTo load the champion:\n  mlflow.set_tracking_uri({without_credentials(registry.uri)!r})")
             if registry.registry_uri != registry.uri:
                 say(f"  mlflow.set_registry_uri({without_credentials(registry.registry_uri)!r})")

@@ -15,21 +15,31 @@ from ..tasks import TASKS
 from ..version import __version__
 
 
-def report(config: Config, workspace: Workspace, registry: Callable[[], Registry]) -> None:
-    """`registry` is called only if a model was trained on these tables."""
-    task = TASKS[config.task]
-    tables = Tables.at(workspace.tables)
+def _sources(config: Config, workspace: Workspace, tables: Tables) -> tuple[Any, dict[str, Any], dict[str, Any], str]:
+    """The input's settings, the last training's facts, the studies, and a digest of all that the page shows."""
     prepared, maps = tables.digest(), config.input.model_dump(include={"roads", "boundary"})
-    config = config.as_prepared(tables.manifest.settings)
-    given = config.input.model_copy(update=maps)  # which are only drawn, from where they lie now
+    # The maps are only drawn, from where they lie now.
+    given = config.as_prepared(tables.manifest.settings).input.model_copy(update=maps)
     done = tables.record("predictions") if config.model and tables.has("predictions") else None
     training = done.facts if done and done.facts.get("tables") == prepared else {}
     studies = _studies(workspace, prepared)
     about = config.name, given, config.report
-    digest = fingerprint(__version__, about, prepared, training.get("run_id"), repr(studies))
-    if workspace.report.exists() and digest.encode() in workspace.report.read_bytes()[:1000]:
+    return given, training, studies, fingerprint(__version__, about, prepared, training.get("run_id"), repr(studies))
+
+
+def is_current(config: Config, workspace: Workspace) -> bool:
+    digest = _sources(config, workspace, Tables.at(workspace.tables))[-1]
+    return workspace.report.exists() and digest.encode() in workspace.report.read_bytes()[:1000]
+
+
+def report(config: Config, workspace: Workspace, registry: Callable[[], Registry]) -> bool:
+    """Says whether it wrote the page. `registry` is called only if a model was trained on these tables."""
+    if is_current(config, workspace):
         say(f"Report: up to date, at {workspace.report}")
-        return
+        return False
+    task, tables = TASKS[config.task], Tables.at(workspace.tables)
+    given, training, studies, digest = _sources(config, workspace, tables)
+    config = config.as_prepared(tables.manifest.settings)
 
     def predictor() -> Predictor:
         with TemporaryDirectory() as scratch:
@@ -47,6 +57,7 @@ def report(config: Config, workspace: Workspace, registry: Callable[[], Registry
             registry().client.set_tag(training["run_id"], "report_shows_people", str(inputs.shows_people).lower())
             registry().client.log_artifact(training["run_id"], str(workspace.report))
     say(f"  {workspace.report}")
+    return True
 
 
 def _studies(workspace: Workspace, prepared: str) -> dict[str, Any]:

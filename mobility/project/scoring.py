@@ -1,5 +1,6 @@
 """Batch scoring: a registered model's predictions, made in the engine's tasks and written to Delta."""
 
+import time
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -7,13 +8,18 @@ from tempfile import TemporaryDirectory, mkdtemp
 from threading import Lock
 from typing import Any
 
+import pyarrow as pa
+from pyspark.sql import functions as F
+
 from ..config import Config
 from ..core import storage
+from ..core.clock import INSTANT
 from ..core.manifest import StageRecord
 from ..core.progress import say, step
-from ..core.schemas import STAYS
+from ..core.schemas import STAYS, TEXT
 from ..core.tables import Tables
 from ..core.task import Task
+from ..core.telemetry import without_credentials
 from ..core.workspace import Workspace
 from ..engines.mlflow.registry import Registry, load_served
 from ..engines.spark.engine import open_engine
@@ -44,7 +50,8 @@ def score(
         open_engine(config.spark, workspace) as engine,
         TemporaryDirectory(dir=workspace.local_scratch) as local,
     ):
-        folder = registry.download(uri, Path(local, "model"))
+        named = registry.version_at(uri)  # once, since the alias may move
+        folder = registry.download("models:/{}/{}".format(*named) if named else uri, Path(local, "model"))
         predictor = load_served(folder).get_raw_model()
         source, rules = tables, card_of(predictor, task, config).stay_rules
         if rules_of(tables) and not are_alike(rules, rules_of(tables)):
@@ -52,9 +59,14 @@ def score(
         # The model travels with the job, so executors need no access to MLflow.
         storage.copy(folder, shared := engine.scratch_folder())
         table, rows = task.module("score").scored(engine, source, predictor, partial(_in_task, shared), top, hours)
+        version = named[1] if named and named[0] == registry.model else without_credentials(str(uri))
+        now = F.timestamp_seconds(F.lit(int(time.time())))
+        schema = pa.schema([*table.schema, ("model_version", TEXT), ("scored_at", INSTANT)])
         tables.before_writing()
-        engine.write_delta(rows, table.schema, tables.path(table.name))
-    record = StageRecord(digest="", facts={"model": uri or registry.champion_uri})
+        engine.write_delta(
+            rows.withColumns({"model_version": F.lit(version), "scored_at": now}), schema, tables.path(table.name)
+        )
+    record = StageRecord(digest="", facts={"model_version": version})
     tables = tables.with_stage("Scoring", record, [table.name])
     tables.manifest.save(tables.root)
     say(f"  {tables.count(table.name):,} rows in {tables.path(table.name)}")

@@ -17,12 +17,14 @@ from ..core.progress import say, step
 from ..core.tables import Tables
 from ..core.telemetry import without_credentials
 from ..core.workspace import Workspace, fingerprint
-from ..engines.mlflow.registry import Registry
+from ..engines.mlflow.registry import PROMOTED, PROMOTION, Registry
 from ..engines.ray.connection import needs_cluster
 from ..errors import MobilityError
 from ..learning.job import Epoch, Job
 from ..prepare.quality import check_fit_for_training
 from ..tasks import TASKS
+from .champion import DATA_UNTIL, Champion
+from .feed import feed_of
 
 _Outcome = TypeVar("_Outcome")
 
@@ -40,27 +42,36 @@ def run_tags(config: Config) -> dict[str, str]:
     return {"task": config.task, "synthetic": str(config.input.synthetic).lower()}
 
 
-def train_and_register(config: Config, workspace: Workspace, registry: Registry) -> dict[str, Any]:
-    """Returns the metrics, from the last run if nothing has changed since."""
+def _digest(config: Config, job: Job) -> str:
+    return fingerprint(job.digest(), max(1, config.ray.workers), config.name, config.mlflow)
+
+
+def _finished(config: Config, job: Job, registry: Registry) -> StageRecord | None:
+    done = job.tables.unchanged("Training", _digest(config, job))
+    return done if done and registry.has_run(done.facts["run_id"]) else None
+
+
+def is_current(config: Config, workspace: Workspace, registry: Registry) -> bool:
+    return _finished(config, job_of(config, workspace), registry) is not None
+
+
+def train_and_register(config: Config, workspace: Workspace, registry: Registry) -> tuple[dict[str, Any], bool]:
+    """Returns the metrics, from the last run if nothing has changed since, and whether it trained."""
     job = job_of(config, workspace)
     config = config.as_prepared(job.tables.manifest.settings)
-    digest = fingerprint(job.digest(), max(1, config.ray.workers), config.name, config.mlflow)
-    done = job.tables.unchanged("Training", digest)
-    if done and registry.has_run(done.facts["run_id"]):
+    if earlier := _finished(config, job, registry):
         say("Training: up to date")
-    else:
-        done = _train(config, workspace, registry, job, digest)
+    done = earlier or _train(config, workspace, registry, job, _digest(config, job))
     workspace.save(workspace.metrics, json.dumps(done.facts["metrics"], indent=2) + "\n")
-    return done.facts["metrics"]
+    return done.facts["metrics"], not earlier
 
 
 def _train(config: Config, workspace: Workspace, registry: Registry, job: Job, digest: str) -> StageRecord:
     import pyarrow.dataset
 
-    from ..engines.mlflow.champion import promote_if_better
-
     task, label = TASKS[config.task], Path(job.model.name).name
-    tags, version = {**run_tags(config), "model": label}, None
+    tags = {**run_tags(config), "model": label}
+    registered: dict[str, Any] = {"version": None}
     resolved = {**config.to_log(), "table_versions": job.tables.versions}
     out, retried = workspace.cache / "trained", partial(_retried, config.ray.max_failures)
     registry.end_killed_runs()
@@ -86,20 +97,35 @@ def _train(config: Config, workspace: Workspace, registry: Registry, job: Job, d
         metrics = {**result.metrics, "split": split, "synthetic": config.input.synthetic}
         registry.log_results(run_id, metrics, result.curves)
         if (out / "model").exists():
-            with step("Registering"):
-                tags["holds_user_data"] = str(result.holds_user_data).lower()
-                version = registry.register(run_id, out / "model", task.predictor(out / "model"), tags)
-                verdict = promote_if_better(
-                    registry, task, version, out / "model", job.tables, shlex.quote(config.file or "CONFIG")
-                )
-            say(verdict)
-    facts = {"run_id": run_id, "version": version, "model": job.model.name, "tables": job.tables.digest()}
+            tags["holds_user_data"] = str(result.holds_user_data).lower()
+            registered = _register(config, registry, job, run_id, out / "model", tags)
+    facts = {"run_id": run_id, **registered, "model": job.model.name, "tables": job.tables.digest()}
     record = StageRecord(digest=digest, facts={**facts, "metrics": metrics, "curves": result.curves})
     results = {folder.name: pyarrow.dataset.dataset(folder) for folder in (out / "tables").glob("*")}
     retried(lambda: job.tables.commit("Training", record, {n: d.scanner().to_reader() for n, d in results.items()}))
     storage.remove(workspace.checkpoints)
     storage.remove(out)
     return record
+
+
+def _register(
+    config: Config, registry: Registry, job: Job, run_id: str, folder: Path, tags: dict[str, str]
+) -> dict[str, Any]:
+    """Make it a version, and the champion if it should be. Returns facts about both."""
+    from ..engines.mlflow.champion import promote_if_better
+
+    task = TASKS[config.task]
+    with step("Registering"):
+        champion = Champion.of(registry, job.timezone)
+        feed = feed_of(job.tables, job.timezone, champion.data_until if champion else None)
+        later_score = champion and champion.later_score(task, job.tables, feed.last_day)
+        dated = {DATA_UNTIL: str(feed.whole_until)} if feed.whole_until else {}
+        version = registry.register(run_id, folder, task.predictor(folder), tags | dated)
+        outcome, verdict = promote_if_better(registry, task, version, folder, job.tables, feed.describe())
+        registry.record_promotion(version, outcome, verdict)
+    switch = f" To switch, run: mobility promote {shlex.quote(config.file or 'CONFIG')} {version}"
+    say(verdict + switch * (outcome not in (PROMOTED, "lost")))
+    return {"version": version, PROMOTION: outcome, "champion_score": later_score}
 
 
 def _retried(failures: int, attempt: Callable[[], _Outcome]) -> _Outcome:

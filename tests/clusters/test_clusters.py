@@ -72,9 +72,8 @@ def test_a_killed_worker_resumes_from_its_checkpoint_and_reaches_one_workers_acc
 
 def test_the_scoring_job_writes_what_the_model_predicts(seen, folder):
     assert seen["score"]["code"] == 0
-    pd.testing.assert_frame_equal(
-        *(pd.read_parquet(folder / f"{name}.parquet") for name in ("next_places", "expected")), atol=1e-5
-    )
+    scored, expected = (pd.read_parquet(folder / f"{name}.parquet") for name in ("next_places", "expected"))
+    pd.testing.assert_frame_equal(scored.drop(columns=["model_version", "scored_at"]), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["text/csv", "application/json"])

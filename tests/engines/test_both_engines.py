@@ -108,7 +108,7 @@ def test_both_engines_give_the_same_tables_and_the_same_state(folder, case):
 def test_the_jvm_carries_on_from_the_embedded_engine_and_scores_alike(folder, case, table):
     embedded, jvm = (mobility.open(config_of(folder, case, engine)) for engine in ("embedded", "carried-on"))
     assert len(embedded.table(table)) > 10
-    pd.testing.assert_frame_equal(embedded.table(table), jvm.table(table), atol=1e-5)
+    pd.testing.assert_frame_equal(*(each.table(table).drop(columns="scored_at") for each in (embedded, jvm)), atol=1e-5)
     assert (folder / "output").read_text().count("Stays: up to date") == 2
     assert_same(embedded, jvm, ["visits" if table == "next_places" else "flows"])
 

@@ -73,6 +73,10 @@ def assert_same(answers, keys):
         pd.testing.assert_frame_equal(rows, first, check_dtype=False, rtol=1e-4, obj=door)
 
 
+def scored(project):
+    return project.table(project.score()).drop(columns=["model_version", "scored_at"])
+
+
 def messy(rows, random):
     """Shuffled, with some rows twice, and columns that mean something else in other kinds of file."""
     rows = pd.concat([rows, rows.sample(frac=0.05, random_state=random)]).sample(frac=1, random_state=random)
@@ -89,7 +93,7 @@ def test_fixes(people, fixes, seed, tmp_path):
     answers = {"clean": people.predict(clean), **every_door(people, rows, tmp_path)}
     prepared = in_a_copy(people, tmp_path, f"input.fixes={tmp_path / 'rows.csv'}")
     prepared.prepare()
-    answers["score"], stays = prepared.table(prepared.score()), prepared.table("stays")
+    answers["score"], stays = scored(prepared), prepared.table("stays")
     (tmp_path / "stays").mkdir()
     repeated = pd.concat([stays, stays.groupby("user_id").tail(1)]).sample(frac=1, random_state=random)
     answers |= {f"stays, {door}": answer for door, answer in every_door(people, repeated, tmp_path / "stays").items()}
@@ -142,7 +146,7 @@ def test_a_model_is_given_its_own_kind_of_stays_whatever_the_config_says(people,
     other.train()
     assert "Version 1 stays the champion: it has other places, stays" in capsys.readouterr().err
     own = people.predict(fixes)
-    assert_same({"own": own, "predict": other.predict(fixes), "score": other.table(other.score())}, ["user_id", "rank"])
+    assert_same({"own": own, "predict": other.predict(fixes), "score": scored(other)}, ["user_id", "rank"])
     assert "another kind of stays" in capsys.readouterr().err
     assert not people.model().predict(other.table("stays")).equals(own)
 

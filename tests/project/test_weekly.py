@@ -54,7 +54,8 @@ def test_a_pinned_champion_outlasts_a_better_model_until_the_next_promotion(roll
 
 def test_batch_scoring_gives_what_the_served_model_does(rolling):
     uri = f"models:/{rolling.config.name}/1"
-    scored = rolling.table(rolling.score(uri, top=3))
+    scored = rolling.table(rolling.score(uri, top=3)).drop(columns="scored_at")
+    assert set(scored.pop("model_version")) == {"1"}
     pd.testing.assert_frame_equal(scored, rolling.model(uri).predict(rolling.table("stays"), {"top": 3}), atol=1e-5)
     with pytest.raises(MobilityError, match="cannot be loaded"):
         rolling.score(f"models:/{rolling.config.name}/99")
@@ -95,7 +96,7 @@ def test_a_forgotten_person_is_nowhere_but_in_the_listed_model_versions(copy_of_
     visits = project.table("visits")
     private = set(visits.query("user_id == @GONE")["place_id"]) - set(visits.query("user_id != @GONE")["place_id"])
     assert private
-    assert {"stays", "predictions", "next_places"} <= {path.parent.name for path in mentions(root, GONE)}
+    assert {"stays", "predictions", "next_places"} <= {part for path in mentions(root, GONE) for part in path.parts}
     assert [path.name for path in mentions(root, GONE)].count("report.html") == 2
 
     assert project.forget(GONE) == ["1"]

@@ -8,7 +8,7 @@ from ...core.tables import Tables
 from ...core.task import Predictor, Task
 from ...errors import MobilityError
 from ...serving.stored import BEFORE_REFIT
-from .registry import OWN_FOLDER, Registry, UnknownModelError, load_served, loading
+from .registry import OWN_FOLDER, PROMOTED, Registry, UnknownModelError, load_served, loading
 
 
 def _as_validated(predictor: Any, folder: Path) -> Any:
@@ -28,45 +28,60 @@ def _load_champion(registry: Registry) -> Any:
 
 
 def promote_if_better(
-    registry: Registry, task: Task, version: str, folder: Path, tables: Tables, config_path: str
-) -> str:
-    """Move the alias only if `version` does at least as well on its own validation targets. Says what happened."""
+    registry: Registry, task: Task, version: str, folder: Path, tables: Tables, doubts: str
+) -> tuple[str, str]:
+    """Move the alias only if `version` does at least as well on its own validation targets, and nothing is in doubt.
+
+    Returns the outcome, and a sentence about it.
+    """
     incumbent = registry.champion()
     if incumbent is None:
         registry.set_champion(version)
-        return f"Version {version} is the champion."
-    switch = f"To switch, run: mobility promote {config_path} {version}"
+        return PROMOTED, f"Version {version} is the champion."
+    stays = f"Version {incumbent} stays the champion"
 
-    def incomparable(obstacle: str) -> str:
-        return f"Version {incumbent} stays the champion: {obstacle}, so the two cannot be compared. {switch}"
-
-    def promote(reason: str) -> str:
+    def promote(reason: str) -> tuple[str, str]:
         if registry.replace_champion(incumbent, version):
-            return f"Version {version} is the new champion: {reason}."
-        return f"Version {registry.champion()} stays the champion, since it was chosen meanwhile. {switch}"
+            return PROMOTED, f"Version {version} is the new champion: {reason}."
+        return "pinned", f"Version {registry.champion()} stays the champion, since it was chosen meanwhile."
+
+    if registry.is_pinned():
+        return "pinned", f"{stays}, since it is pinned."
+    try:
+        champion = _load_champion(registry)
+    except UnknownModelError:
+        outcome, reason = _incomparable("another program or a later release made it")
+    except MobilityError as error:
+        return promote(f"version {incumbent} no longer loads ({error})")
+    else:
+        outcome, reason = _compare(
+            task, tables, {version: _as_validated(task.predictor(folder), folder), incumbent: champion}
+        )
+    if doubts:
+        return "held back", f"{stays}, and version {version} is held back: {doubts}. For your decision: {reason}."
+    return promote(reason) if outcome == PROMOTED else (outcome, f"{stays}: {reason}.")
+
+
+def _compare(task: Task, tables: Tables, by_version: dict[str, Any]) -> tuple[str, str]:
+    (challenger, champion), on_shared = by_version.values(), None
+    card, validation_from = challenger.card, tables.facts(task.split_table)["validation_from"]
 
     def score(predictor: Predictor) -> float:
         sums, counts = zip(*map(predictor.score_validation, task.training.validation_rows(tables)), strict=True)
         return sum(sums) / sum(counts)
 
-    if registry.is_pinned():
-        return f"Version {incumbent} stays the champion, since it is pinned. {switch}"
-    try:
-        champion = _load_champion(registry)
-    except UnknownModelError:
-        return incomparable("another program or a later release made it")
-    except MobilityError as error:
-        return promote(f"version {incumbent} no longer loads ({error})")
-    challenger, on_shared = _as_validated(task.predictor(folder), folder), None
-    card, validation_from = challenger.card, tables.facts(task.split_table)["validation_from"]
     if not card.is_comparable(champion.card):
         if task.compares_on_shared and champion.card.task == card.task:
             on_shared = task.module("comparison").scores_on_shared(tables, challenger, champion)
         if not on_shared:
-            return incomparable("it has other places, stays or inputs")
+            return _incomparable("it has other places, stays or inputs")
     if champion.card.train_rows != card.train_rows and champion.card.trained_until >= validation_from:
-        return incomparable("it may have trained on the new validation rows")
-    new, old = on_shared or (score(challenger), score(champion))
-    scores = f"validation score {new:.4f} for version {version}, {old:.4f} for version {incumbent}"
-    scores += ", on the regions that both have" * bool(on_shared)
-    return promote(scores) if new >= old else f"Version {incumbent} stays the champion: {scores}."
+        return _incomparable("it may have trained on the new validation rows")
+    new, old = scores = on_shared or (score(challenger), score(champion))
+    both = ", ".join(f"{each:.4f} for version {version}" for version, each in zip(by_version, scores, strict=True))
+    reason = f"validation score {both}" + ", on the regions that both have" * bool(on_shared)
+    return PROMOTED if new >= old else "lost", reason
+
+
+def _incomparable(obstacle: str) -> tuple[str, str]:
+    return "not comparable", f"{obstacle}, so the two cannot be compared"

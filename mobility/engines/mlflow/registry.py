@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from ...learning.job import Epoch
 
 CHAMPION = "champion"
+PROMOTION, PROMOTED = "promotion", "promoted"  # a version's tag, and one of its values
 OWN_FOLDER = "data/model"  # where MLflow puts a trained model's folder
 _PINNED, _PINNED_VERSION = "champion_pinned", "champion_pinned_version"
 _ENVIRONMENT = {
@@ -62,7 +63,7 @@ def _metric_name(key: str) -> str:
 
 
 class Registry:
-    def __init__(self, name: str, settings: MlflowSettings, workspace: Workspace) -> None:
+    def __init__(self, name: str, settings: MlflowSettings, workspace: Workspace, read_only: bool = False) -> None:
         if workspace.is_remote and settings.uri is None:
             raise MobilityError(f"{workspace.location} cannot hold an SQLite store. Set mlflow.uri to a server.")
         self._store = LocalStore(workspace.root)
@@ -72,7 +73,7 @@ class Registry:
         self.model = settings.model or name
         self._own_runs, self._own_models = self.uri == self._store.uri, self.registry_uri == self._store.uri
         self._workspace_tag = fingerprint(workspace.location)
-        if self._own_runs and os.access(self._store.database, os.W_OK):
+        if self._own_runs and not read_only and os.access(self._store.database, os.W_OK):
             self._store.follow_move()
 
     @property
@@ -186,6 +187,18 @@ class Registry:
             return str(version) if version else None
         return None
 
+    def describe(self, version: str) -> tuple[float, dict[str, str]]:
+        """When it was registered, in epoch seconds, and its tags."""
+        if self._own_models:
+            created_ms, tags = self._store.describe(self.model, version)
+            return created_ms / 1000, tags
+        found = self.client.get_model_version(self.model, version)
+        return found.creation_timestamp / 1000, found.tags
+
+    def record_promotion(self, version: str, outcome: str, reason: str) -> None:
+        for key, value in {PROMOTION: outcome, f"{PROMOTION}_reason": without_credentials(reason)[:1000]}.items():
+            self.client.set_model_version_tag(self.model, version, key, value)
+
     def is_pinned(self) -> bool:
         return self.client.get_registered_model(self.model).tags.get(_PINNED) == "true"
 
@@ -222,27 +235,38 @@ class Registry:
     def load(self, uri: str | None = None) -> PyFuncModel:
         return load_folder(self.download(uri))
 
-    def download(self, uri: str | None, into: Path | None = None) -> Path:
-        """The champion's files, or another model's. Without `into`, local files are used where they are."""
+    def version_at(self, uri: str | None) -> tuple[str, str] | None:
+        """The registered model and the version that a URI names now; by default, the champion."""
         if uri is None and self.champion() is None:
             raise MobilityError(f"{self.model} has no champion yet. Run `mobility run` first.")
-        source = uri = uri or self.champion_uri
-        named = re.fullmatch(r"models:/([^/@]+)(?:@(.+)|/(\d+))", uri)
-        name, alias, version = named.groups() if named else ("", "", "")
-        if self._own_models and (
-            folder := self._store.model_folder(name, version or self._store.version_of(name, alias))
-        ):
-            return Path(shutil.copytree(folder, into, dirs_exist_ok=True)) if into else folder
-        import mlflow
+        if not (named := re.fullmatch(r"models:/([^/@]+)(?:@(.+)|/(\d+))", uri := uri or self.champion_uri)):
+            return None
+        name, alias, version = named.groups()
+        if version or (self._own_models and (version := self._store.version_of(name, alias))):
+            return name, version
+        with _fetching(uri):  # MLflow would look in the process-wide registry, not ours
+            return name, str(self.client.get_model_version_by_alias(name, alias).version)
 
-        try:
-            if named:  # MLflow would look in the process-wide registry, not ours
-                version = version or self.client.get_model_version_by_alias(name, alias).version
-                source = self.client.get_model_version_download_uri(name, version)
-            place = str(into) if into else None
-            return Path(mlflow.artifacts.download_artifacts(source, dst_path=place, tracking_uri=self.uri))
-        except (mlflow.MlflowException, OSError) as error:
-            raise MobilityError(without_credentials(f"{uri} cannot be loaded: {error}")) from error
+    def download(self, uri: str | None, into: Path | None = None) -> Path:
+        """The champion's files, or another model's. Without `into`, local files are used where they are."""
+        named, uri = self.version_at(uri), uri or self.champion_uri
+        if named and self._own_models and (folder := self._store.model_folder(*named)):
+            return Path(shutil.copytree(folder, into, dirs_exist_ok=True)) if into else folder
+        with _fetching(uri):
+            from mlflow.artifacts import download_artifacts
+
+            source = self.client.get_model_version_download_uri(*named) if named else uri
+            return Path(download_artifacts(source, dst_path=str(into) if into else None, tracking_uri=self.uri))
+
+
+@contextmanager
+def _fetching(uri: str) -> Iterator[None]:
+    from mlflow import MlflowException
+
+    try:
+        yield
+    except (MlflowException, OSError) as error:
+        raise MobilityError(without_credentials(f"{uri} cannot be loaded: {error}")) from error
 
 
 def _flavor(folder: Path) -> dict[str, str]:

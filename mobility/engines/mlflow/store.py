@@ -64,6 +64,11 @@ class LocalStore:
         found = self._rows("SELECT version FROM registered_model_aliases WHERE name = ? AND alias = ?", model, alias)
         return str(found[0][0]) if found else None
 
+    def describe(self, model: str, number: str) -> tuple[int, dict[str, str]]:
+        which = "WHERE name = ? AND version = ?"
+        ((created_ms,),) = self._rows(f"SELECT creation_time FROM model_versions {which}", model, number)
+        return created_ms, dict(self._rows(f"SELECT key, value FROM model_version_tags {which}", model, number))
+
     def model_folder(self, model: str, number: str | None) -> Path | None:
         """A version's files, if they lie where this workspace puts them."""
         sql = "SELECT run_id, source FROM model_versions WHERE name = ? AND version = ?"

@@ -6,12 +6,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.splits import VALIDATION
 from ...core.tables import Tables
 from ...core.workspace import fingerprint
-from .train import validation_rows
+from ...learning.job import Worker
+from .samples import own_parts
 
 _ENDS = ("origin", "destination")
 _MOST_CREDIT = 0.05  # in log likelihood a trip
+
+
+def reads_these_places(tables: Tables, model: Any) -> bool:
+    """Whether an id in `trips` means to the model what it means to the tables."""
+    return model.card.question == fingerprint(tables.facts("trips").get("places_digest"), sorted(model.regions.ids))
 
 
 def scores_on_shared(tables: Tables, new: Any, old: Any) -> tuple[float, float] | None:
@@ -20,14 +27,13 @@ def scores_on_shared(tables: Tables, new: Any, old: Any) -> tuple[float, float] 
     The one that can answer for more trips is credited with the log of that ratio, up to a limit: otherwise
     chance would decide whether a new station gets a forecast. None if they have nothing to be compared on.
     """
-    old_ids = sorted(old.regions.ids)
-    if old.card.question != fingerprint(tables.facts("trips").get("places_digest"), old_ids):
+    if not reads_these_places(tables, old):
         return None
-    shared = sorted(set(old_ids).intersection(new.regions.ids))
-    if len(shared) < len(old_ids) and not hasattr(old, "score_among"):  # an earlier release's
+    shared = sorted(set(old.regions.ids).intersection(new.regions.ids))
+    if len(shared) < len(old.regions.ids) and not hasattr(old, "score_among"):  # an earlier release's
         return None
     totals, covered = np.zeros((2, 2)), np.zeros(2)
-    for rows in validation_rows(tables):
+    for rows in own_parts(tables, Worker(), f"split = '{VALIDATION}'"):
         for side, model in enumerate((new, old)):
             has_more = len(model.regions.ids) > len(shared)
             totals[side] += model.score_among(rows, shared) if has_more else model.score_validation(rows)

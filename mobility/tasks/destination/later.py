@@ -1,0 +1,20 @@
+"""A stored model's score on trips that came after its own data."""
+
+from typing import Any
+
+import numpy as np
+
+from ...core.tables import Tables
+from ...learning.job import Worker
+from .comparison import reads_these_places
+from .samples import own_parts
+
+METRIC = "log_loss"
+
+
+def score_after(tables: Tables, model: Any, after_s: int, until_s: int) -> tuple[float, float]:
+    """The metric's sum, and the number of trips; none if the model has other places than the tables."""
+    after, until = (f"'{np.datetime64(seconds, 's')}Z'" for seconds in (after_s + 1, until_s))
+    parts = own_parts(tables, Worker(), f"started_at >= {after} AND started_at < {until}")
+    scores = [model.score_validation(rows) for rows in parts if len(rows)] if reads_these_places(tables, model) else []
+    return -sum(total for total, _ in scores), sum(count for _, count in scores)
