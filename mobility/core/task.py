@@ -69,7 +69,7 @@ class Headline:
 
 @dataclass(frozen=True)
 class Task:
-    """Light to import: the modules `settings`, `train`, `predictor`, `score` and `report` load when used."""
+    """Light to import: the modules `settings`, `train`, `predictor`, `score`, `later` and `report` load when used."""
 
     name: str
     package: str
