@@ -72,7 +72,7 @@ def write_trips(folder: Path, days: int = 35) -> Path:
 @contextmanager
 def _running_meanwhile(config: Path) -> Iterator[None]:
     """Run a project in another process, since each keeps one core busy, and show its output afterwards."""
-    command = [sys.executable, "-P", "-m", "mobility", "run", config.absolute()]
+    command = [sys.executable, "-P", "-m", "mobility", "run", str(config.absolute())]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield

@@ -36,7 +36,8 @@ class StudyDesign:
         built_in = {"compare": _compare, "ablate": _ablate, "sweep": _sweep, **self.task.studies}
         by_label = {variant.label: variant for variant in built_in.get(self.study.name, _base)(self)}
         named = {Path(name).name: {"name": name} for name in self.study.models if name not in self.task.baselines}
-        for label, changes in {**named, **self.study.variants}.items():
+        listed: dict[str, dict[str, Any]] = {**named, **self.study.variants}
+        for label, changes in listed.items():
             by_label[label] = Variant(label, self.changed(changes))
         if len(by_label) < 2 and not self.listed_baselines():
             raise MobilityError(

@@ -175,6 +175,7 @@ def train_on_ray(cleanup):
     workers[1][0].kill()
     seen["ray-job"] = {"code": job.wait(600), "output": (FOLDER / "ray-job.log").read_text()}
     seen["seconds"]["ray-job"] = round(time.perf_counter() - started, 1)
+    run("diverging", *command, CONFIG, "model.learning_rate=1.0e+30", "ray.max_failures=0", **variables)
 
 
 def serve(cleanup, project):

@@ -70,6 +70,11 @@ def test_a_killed_worker_resumes_from_its_checkpoint_and_reaches_one_workers_acc
     assert seen["metrics"]["models"]["rnn"]["mrr"] == pytest.approx(alone["models"]["rnn"]["mrr"], abs=0.05)
 
 
+def test_one_worker_in_a_ray_job_reports_its_error_plainly(seen):
+    assert seen["diverging"]["code"] != 0
+    assert re.search("^Error: The loss of rnn is not a number", seen["diverging"]["output"], re.MULTILINE)
+
+
 def test_the_scoring_job_writes_what_the_model_predicts(seen, folder):
     assert seen["score"]["code"] == 0
     scored, expected = (pd.read_parquet(folder / f"{name}.parquet") for name in ("next_places", "expected"))
