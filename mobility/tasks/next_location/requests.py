@@ -37,7 +37,7 @@ def with_open_stays(stays: pa.Table) -> pa.Table:
     np.maximum.at(latest, user, started)
     is_open = np.asarray(pc.equal(stays["finished_at"], stays["last_seen_at"]).fill_null(False))
     is_open = is_open & (started == latest[user]) & ~np.isin(user, user[np.asarray(given.is_valid())])
-    return _with_as_of(stays, pc.if_else(is_open, stays["last_seen_at"], given))
+    return _with_as_of(stays, pc.if_else(is_open, stays["last_seen_at"].cast(given.type), given))
 
 
 def _with_as_of(visits: pa.Table, as_of: pa.Array) -> pa.Table:
