@@ -53,7 +53,7 @@ def build(run: StageRunner) -> Findings:
     ledger = Ledger(run, TRIPS, DUPLICATE_TRIPS)
     ledger.add(trips if has_ids else trips.withColumn("trip_id", F.lit(None).cast("string")), tasks)
     resent = set_resent_aside(ledger, has_ids)
-    return run.account_for(ledger.days, **scheme_facts(scheme), headers=method, method=method, resent=resent)
+    return run.account_for(ledger.days, **scheme_facts(scheme), headers=method, method=method, **resent)
 
 
 def region_method(source: Source, settings: Preparation) -> str:
