@@ -98,7 +98,7 @@ class Workspace:
         remote_report = f"{self.location}/{self.report.name}"
         earlier = (path for pattern in _EARLIER_SCRATCH for path in self.root.glob(pattern))
         for location in (self.cache, self.checkpoints, self.log, self.report, remote_report, *earlier):
-            storage.remove(location)
+            storage.remove(str(location))
 
     def check_writable(self) -> None:
         folder = next(folder for folder in (self.root, *self.root.parents) if folder.exists())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from ..core.clock import local_days
@@ -76,7 +76,7 @@ def _unplaced(rows: pa.Table, own_ids: bool) -> pa.ChunkedArray:
 def flag_repeats(visits: DataFrame) -> DataFrame:
     """Of a user's visits to one place from one instant, the longest is kept."""
     same = ["user_id", "started_at", "place_id", "lon", "lat"]
-    first = [F.desc("finished_at"), F.desc("last_seen_at"), "category", FILE_RANK]
+    first: list[Column | str] = [F.desc("finished_at"), F.desc("last_seen_at"), "category", FILE_RANK]
     rest = [
         name for name in visits.columns if name not in (*same, "finished_at", "last_seen_at", *first[2:], WAS_REPEAT)
     ]

@@ -99,8 +99,10 @@ def _repeating(ledger: Ledger, likely: list[Pair]) -> list[Pair]:
     within = rows.select("file_id", "start_day", "started_at").join(
         F.broadcast(spans), ["file_id", "start_day"], "inner"
     )
-    within = within.where(F.col("started_at").between(F.col("_first"), F.col("_last"))).groupBy("file_id", "_other")
-    counted = within.agg(F.count("*"), F.min("started_at") == F.max("started_at")).collect()
+    within = within.where(F.col("started_at").between(F.col("_first"), F.col("_last")))
+    counted = (
+        within.groupBy("file_id", "_other").agg(F.count("*"), F.min("started_at") == F.max("started_at")).collect()
+    )
     sizes = defaultdict[Pair, tuple[int, bool]](lambda: (0, True), {(a, b): (n, once) for a, b, n, once in counted})
     copies = _keyed(rows).groupBy("_key", "file_id").agg(F.count("*").alias("n"))
     holders = copies.groupBy("_key").agg(F.collect_list(F.struct("file_id", "n")).alias("all")).where(F.size("all") > 1)

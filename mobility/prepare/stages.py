@@ -30,7 +30,7 @@ def people_stages(settings: Preparation) -> list[Stage]:
     areas = _areas(settings, "places")
     polygons = (schemas.AREAS,) * len(areas)
     if settings.input.fixes:
-        rules = (*_MAIN_INPUT, "clean", "stays")
+        rules: tuple[str, ...] = (*_MAIN_INPUT, "clean", "stays")
         tables: tuple[Table, ...] = schemas.STAYS, schemas.FIX_COUNTS, schemas.RECENT_FIXES, schemas.DAILY_QUALITY
         facts = _stage("Stays", 1, *tables, files=("fixes",), settings=rules)
         facts = replace(facts, task_modules=(f"{__package__}.resuming",))

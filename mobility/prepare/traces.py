@@ -40,7 +40,7 @@ class Fixes:
     rejected: list[tuple[str, np.ndarray]] = field(default_factory=list)  # for the fixes around them
 
     @property
-    def arrays(self) -> tuple[np.ndarray, ...]:
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         return self.bounds, self.time, self.lon, self.lat
 
     def rows_of(self, fixes: np.ndarray | slice) -> np.ndarray:
