@@ -1,148 +1,155 @@
-"""Maps as inline SVG in Web Mercator, drawn from the run's own roads and places."""
+"""Maps as plain data, in whole metres of Web Mercator, which maps.js draws with Bokeh."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import shapely
-from markupsafe import Markup, escape
 
-from ..core.geometry import METRES_PER_DEGREE
-from .parts import ReportInputs
+from .charts import round_up
+from .parts import Picture
 
-# Coordinates are whole numbers on this canvas, which keeps the page small.
-WIDTH, HEIGHT = 4000, 2600
-_MAX_VERTICES = 120_000
-_MIN_SPAN = 1500 / (360 * METRES_PER_DEGREE)
-
-
-def _mercator(lon: Any, lat: Any) -> tuple[Any, Any]:
-    """The world as a unit square, y down."""
-    return lon / 360 + 0.5, 0.5 - np.arcsinh(np.tan(np.radians(np.clip(lat, -85, 85)))) / (2 * np.pi)
+MAX_PLACES = 10_000
+_MAX_VERTICES = 120_000  # of the places, and again of the ground
+_RADIUS_M = 6_378_137
+_FEW_PLACES = 300
+_RAMP = ("#cfe1f2", "#a0c6e6", "#68a6d6", "#3a83c0", "#1a5c9e", "#0b3568")
 
 
-def _path(lines: np.ndarray, closed: bool) -> str:
-    points, line = shapely.get_coordinates(lines, return_index=True)
-    points, first = points.round().astype(int), np.diff(line, prepend=-1) > 0
-    steps = np.where(first[:, None], points, np.diff(points, axis=0, prepend=points[:1])).tolist()
-    moves = "".join(f"{'M' if start else 'l'}{x} {y}" for start, (x, y) in zip(first, steps, strict=True))
-    return moves + "z" * closed
+def mercator(lon: Any, lat: Any) -> tuple[np.ndarray, np.ndarray]:
+    lon, lat = np.radians(np.asarray(lon, float)), np.radians(np.clip(np.asarray(lat, float), -85, 85))
+    return _RADIUS_M * lon, _RADIUS_M * np.arcsinh(np.tan(lat))
 
 
-class View:
-    """A frame around where most of the given positions are. Far-flung ones fall outside it."""
-
-    def __init__(
-        self, inputs: ReportInputs, lon: np.ndarray, lat: np.ndarray, weight: np.ndarray, keep: float = 0.96
-    ) -> None:
-        self.inputs, self.latitude = inputs, float(np.median(lat))
-        tails = [(1 - keep) / 2, (1 + keep) / 2]
-        (west, east), (north, south) = (
-            np.quantile(axis, tails, weights=weight, method="inverted_cdf") for axis in _mercator(lon, lat)
-        )
-        self.scale = WIDTH / max(1.25 * (east - west), 1.25 * (south - north) * WIDTH / HEIGHT, _MIN_SPAN)
-        self.west, self.north = (
-            (west + east - WIDTH / self.scale) / 2,
-            (north + south - HEIGHT / self.scale) / 2,
-        )
-
-    def xy(self, lon: Any, lat: Any) -> tuple[np.ndarray, np.ndarray]:
-        x, y = _mercator(np.asarray(lon, float), np.asarray(lat, float))
-        return (x - self.west) * self.scale, (y - self.north) * self.scale
-
-    def _placed(self, shapes: np.ndarray) -> np.ndarray:
-        on_canvas = shapely.transform(shapes, self.xy, interleaved=False)
-        return shapely.simplify(shapely.clip_by_rect(on_canvas, -20, -20, WIDTH + 20, HEIGHT + 20), 1.5)
-
-    def ground(self, name: str) -> Markup:
-        """Defined once, for all maps of this view to use."""
-        lines = shapely.get_parts(self._placed(self.inputs.ground))
-        lines = lines[np.argsort(-shapely.length(lines), kind="stable")]
-        lines = lines[np.cumsum(shapely.get_num_coordinates(lines)) <= _MAX_VERTICES]
-        return Markup('<path id="{}" class="ground" d="{}"/>').format(name, _path(lines, False))
-
-    def places(
-        self,
-        shapes: np.ndarray,
-        lon: np.ndarray,
-        lat: np.ndarray,
-        fills: Sequence[str],
-        titles: Sequence[str],
-    ) -> Markup:
-        """One element per place, in order: its polygon, or a dot where it has none or would be a speck."""
-        placed, elements, budget = self._placed(shapes), [], _MAX_VERTICES
-        for shape, x, y, fill, title in zip(placed, *self.xy(lon, lat), fills, titles, strict=True):
-            if shape is not None and shape.area > 150 and budget > 0:
-                budget -= shapely.get_num_coordinates(shape)
-                outline = _path(shapely.get_rings(shapely.get_parts(shape)), True)
-            else:
-                outline = "" if np.isnan(x) else f"M{x - 9:.0f} {y:.0f}a9 9 0 1 0 18 0a9 9 0 1 0-18 0"
-            elements.append(f'<path d="{outline}" fill="{fill}"><title>{escape(title)}</title></path>')
-        return Markup("".join(elements))
-
-    def arcs(self, start: tuple[Any, Any], end: tuple[Any, Any], widths: Any, kind: str) -> Markup:
-        """Curves that bend to the right of travel, so that the two directions stay apart."""
-        return Markup("").join(
-            Markup('<path class="{}" stroke-width="{:.1f}" d="M{:.0f} {:.0f}Q{:.0f} {:.0f} {:.0f} {:.0f}"/>').format(
-                kind, width, x1, y1, (x1 + x2) / 2 - (y2 - y1) / 6, (y1 + y2) / 2 + (x2 - x1) / 6, x2, y2
-            )
-            for x1, y1, x2, y2, width in zip(
-                *self.xy(*start), *self.xy(*end), np.broadcast_to(widths, len(start[0])), strict=True
-            )
-        )
-
-    def markers(self, lon: Any, lat: Any, labels: Sequence[str], kind: str) -> Markup:
-        marker = Markup(
-            '<g class="{}" transform="translate({:.0f} {:.0f})"><circle r="{}"/><text dy="24">{}</text></g>'
-        )
-        return Markup("").join(
-            marker.format(kind, x, y, 40 + 20 * len(label), label)
-            for x, y, label in zip(*self.xy(lon, lat), labels, strict=True)
-        )
-
-    def svg(self, *layers: Markup) -> Markup:
-        metres = 360 * METRES_PER_DEGREE * math.cos(math.radians(self.latitude)) / self.scale
-        decade = 10 ** math.floor(math.log10(metres * WIDTH / 6))
-        bar_m = max(step * decade for step in (1, 2, 5) if step * decade <= metres * WIDTH / 6)
-        label = f"{bar_m / 1000:g} km" if bar_m >= 1000 else f"{bar_m:g} m"
-        bar = Markup('<g class="scale"><path d="M80 {0}h{1:.0f}"/><text x="80" y="{2}">{3}</text></g>').format(
-            HEIGHT - 80, bar_m / metres, HEIGHT - 110, label
-        )
-        frame = Markup('<svg class="map" viewBox="0 0 {} {}" role="img">{}{}{}</svg>')
-        return frame.format(WIDTH, HEIGHT, self._tiles(), Markup("").join(layers), bar)
-
-    def _tiles(self) -> Markup:
-        template = self.inputs.settings.tiles
-        if template is None:
-            return Markup("")
-        zoom = min(18, max(0, round(math.log2(self.scale / 1000))))
-        size = self.scale / 2**zoom
-        left, top = self.west * 2**zoom, self.north * 2**zoom
-        tile = Markup('<image href="{}" x="{:.0f}" y="{:.0f}" width="{:.0f}" height="{:.0f}"/>')
-        return Markup("").join(
-            tile.format(
-                template.replace("{z}", str(zoom)).replace("{x}", str(x)).replace("{y}", str(y)),
-                (x - left) * size,
-                (y - top) * size,
-                size + 1,
-                size + 1,
-            )
-            for x in range(int(left), int(left + WIDTH / size) + 1)
-            for y in range(int(top), int(top + HEIGHT / size) + 1)
-        )
+def projected(shapes: np.ndarray) -> np.ndarray:
+    return shapely.transform(shapes, mercator, interleaved=False)
 
 
-def group(kind: str, content: Markup, name: str = "") -> Markup:
-    return Markup('<g class="{}"{}>{}</g>').format(kind, Markup(' id="{}"').format(name) if name else "", content)
+def positions(lon: Any, lat: Any) -> list[list[int]]:
+    return np.column_stack(mercator(lon, lat)).round().astype(int).tolist()
 
 
-def reuse(name: str) -> Markup:
-    return Markup('<use href="#{}"/>').format(name)
+def _simplified(shapes: np.ndarray) -> np.ndarray:
+    for tolerance_m in (3, 12, 50, 200):
+        shapes = shapely.simplify(shapes, tolerance_m, preserve_topology=False)
+        if shapely.get_num_coordinates(shapes).sum() <= _MAX_VERTICES:
+            break
+    return shapes
 
 
-def shades(values: np.ndarray) -> list[str]:
-    """Pale to deep blue on a logarithmic scale."""
-    level = np.log1p(values) - np.log1p(values.min())
-    colours = np.array([214, 230, 244]) + np.outer(level / (level.max() or 1), [-200, -160, -110])
-    return ["#{:02x}{:02x}{:02x}".format(*colour) for colour in colours.astype(int).tolist()]
+def _steps(lines: np.ndarray) -> list[list[int]]:
+    """Each line as x and y of its first point, and then of each step, which takes fewer digits."""
+    points, counts = shapely.get_coordinates(lines).round().astype(int), shapely.get_num_coordinates(lines)
+    steps, starts = np.diff(points, axis=0, prepend=[[0, 0]]), np.cumsum(counts) - counts
+    steps[starts] = points[starts]
+    flat = steps.ravel().tolist()
+    return [flat[2 * start : 2 * (start + count)] for start, count in zip(starts, counts, strict=True)]
+
+
+@dataclass
+class Places:
+    """What all the maps of a page draw: the places or regions, busiest first, over the ground."""
+
+    noun: str
+    rows: pd.DataFrame  # with `label`, `lon`, `lat` and `geometry`
+    counts: Mapping[str, Any]  # by unit, for tooltips
+    ground: np.ndarray
+    shows_ids: bool = False
+    details: dict[str, Picture] = field(default_factory=dict)  # what maps can show of the chosen one
+
+    def add_chart(self, key: str, title: str, chart: Picture, series: Sequence[np.ndarray]) -> None:
+        """Each of `series` is whole numbers, [places, x], and negative where blank."""
+        self.details[key] = {"kind": "chart", "title": title, "chart": chart, "rows": np.stack(series, 1).tolist()}
+
+    def add_ranking(self, key: str, title: str, views: Sequence[pd.DataFrame], empty: str, percent: bool) -> None:
+        """For each of a map's views, rows of `origin` and `to` ids with a `value`, best first."""
+        lists: list[list[list[int]]] = [[[] for _ in self.rows.index] for _ in views]
+        for by_origin, rows in zip(lists, views, strict=True):
+            origins, ends = (self.rows.index.get_indexer(rows[end]).tolist() for end in ("origin", "to"))
+            values = np.round(rows["value"].to_numpy(float) * (10_000 if percent else 1)).astype(int).tolist()
+            for origin, to, value in zip(origins, ends, values, strict=True):
+                if min(origin, to) >= 0:
+                    by_origin[origin] += to, value
+        self.details[key] = {"kind": "ranking", "title": title, "views": lists, "empty": empty, "percent": percent}
+
+    def add_shares(self, key: str, title: str, legend: Sequence[Picture], shares: np.ndarray, empty: str) -> None:
+        """`shares` is [places, entries of the legend]."""
+        rows = np.round(100 * shares).astype(int).tolist()
+        self.details[key] = {"kind": "shares", "title": title, "legend": legend, "rows": rows, "empty": empty}
+
+    def data(self) -> dict[str, Any]:
+        frame = self._frame()
+        return {
+            "noun": self.noun,
+            "names": self.rows["label"].tolist(),
+            "ids": self.rows.index.tolist() if self.shows_ids else [],
+            "centres": positions(self.rows["lon"], self.rows["lat"]),
+            "counts": {unit: np.asarray(values, int).tolist() for unit, values in self.counts.items()},
+            "outlines": self._outlines(),
+            "frame": frame.round().tolist(),
+            "ground": self._ground(shapely.box(*frame)),
+            "details": self.details,
+        }
+
+    def _frame(self) -> np.ndarray:
+        """West, south, east and north of the bulk of the places. Where they are few, only the far-flung are left."""
+        points, few = np.column_stack(mercator(self.rows["lon"], self.rows["lat"])), len(self.rows) <= _FEW_PLACES
+        weights = np.sqrt(np.asarray(next(iter(self.counts.values())), float) + 1)
+        low, high = np.quantile(points, [0.05, 0.95], axis=0, weights=weights, method="inverted_cdf")
+        reach = max(np.max(high - low) * (1.5 if few else 0.3), 1000)
+        near = points[np.all((points >= low - reach) & (points <= high + reach), axis=1)]
+        return np.concatenate([near.min(axis=0), near.max(axis=0)])
+
+    def _outlines(self) -> list[list]:
+        """[places, polygons, rings, steps]. A place with none is a dot."""
+        shapes = _simplified(projected(shapely.from_wkb(self.rows["geometry"])))
+        shapes[~(shapely.area(shapes) > 0) | (np.cumsum(shapely.get_num_coordinates(shapes)) > _MAX_VERTICES)] = None
+        polygons, owners = shapely.get_parts(shapes, return_index=True)
+        rings, parents = shapely.get_rings(polygons, return_index=True)
+        outlines: list[list] = [[] for _ in shapes]
+        for steps, parent, outer in zip(_steps(rings), parents, np.diff(parents, prepend=-1) > 0, strict=True):
+            if outer:
+                outlines[owners[parent]].append([])
+            outlines[owners[parent]][-1].append(steps[:-2])
+        return outlines
+
+    def _ground(self, frame: shapely.Polygon) -> list[list[int]]:
+        """If there are too many lines, the long ones near the frame."""
+        lines = _simplified(shapely.get_parts(self.ground))
+        lines = lines[shapely.length(lines) > 0]
+        away_m = shapely.distance(shapely.get_point(lines, 0), frame)
+        lines = lines[np.argsort((away_m + 1000) / shapely.length(lines), kind="stable")]
+        return _steps(lines[np.cumsum(shapely.get_num_coordinates(lines)) <= _MAX_VERTICES])
+
+
+def entry(colour: str, label: str, note: str = "") -> Picture:
+    """One line of a legend."""
+    return {"colour": colour, "label": label, "note": note}
+
+
+def draw(legend: Sequence[Picture], classes: Any, **layers: Any) -> Picture:
+    """A map whose places take the colours of `legend[classes]`; `classes` is [places] or [views, places].
+
+    The layers, all optional:
+    `title` heads the legend, and `details` are the keys of `Places.details` to show of the chosen place.
+    `control` labels a menu of `views`, which starts at `view`.
+    `arcs` are [start, end, weight up to 1, tooltip], `route` is positions, and `pins` are [position, text, is a guess].
+    `chosen` is the place to show until the reader chooses one.
+    """
+    return {"kind": "map", "legend": legend, "classes": np.atleast_2d(classes).astype(int).tolist(), **layers}
+
+
+def shaded(values: Any, unit: str, **layers: Any) -> Picture:
+    """A map of counts, in classes with round edges on a logarithmic scale."""
+    values = np.asarray(values, int)
+    low, high = int(values.min()), int(values.max())
+    edges = {int(round_up(edge / 1.5)) for edge in np.geomspace(max(low, 1), max(high, 1), len(_RAMP) + 1)[1:-1]}
+    starts = [low, *sorted(edge for edge in edges if low < edge <= high)]
+    colours = np.linspace(len(_RAMP) - 1, 0, len(starts)).round().astype(int)[::-1]
+    legend = [
+        entry(_RAMP[colour], f"{start:,}" + f" to {end - 1:,}" * (end - 1 > start))
+        for colour, start, end in zip(colours, starts, [*starts[1:], high + 1], strict=True)
+    ]
+    return draw(legend, np.searchsorted(starts, values, "right") - 1, title=unit, shaded=True, **layers)

@@ -9,7 +9,7 @@ import pandas as pd
 from ..core.task import Task
 from . import charts
 from .parts import Content, Figure, ReportInputs, Section
-from .summary import figure, scored, shares
+from .summary import HEADLINE_METRICS, figure, meanings, scored, shares
 
 
 def verdict(inputs: ReportInputs) -> tuple[str, Figure] | None:
@@ -27,8 +27,9 @@ def verdict(inputs: ReportInputs) -> tuple[str, Figure] | None:
         best = max(others, key=others.__getitem__)
         sentence += f"; the best baseline, {best}, {figure(key, others[best])}%"
     rows = [[name, *(figure(key, value) for key, value in row.items())] for name, row in models.items()]
-    caption = f"Percent, on {targets} ({shares(metrics)}). Split {metrics['split']}."
-    return f"{sentence}.", Figure("The model and its baselines", caption, table=[["model", *models[own]], *rows])
+    caption = f"On {targets} ({shares(metrics)}). Split {metrics['split']}."
+    table = [["model", *models[own]], *rows]
+    return f"{sentence}.", Figure("The model and its baselines", caption, table=table, terms=meanings(models[own]))
 
 
 def account(inputs: ReportInputs, content: Content) -> Figure:
@@ -56,21 +57,18 @@ def account(inputs: ReportInputs, content: Content) -> Figure:
 
 def curves(inputs: ReportInputs) -> Section:
     epochs, figures = pd.DataFrame(inputs.training.get("curves", [])), []
-    for title, prefix, columns in (
-        ("Training loss", "", ["loss"]),
-        ("On validation", "validation_", ["validation_mrr", "validation_acc@1", "validation_log_loss"]),
-        ("Change in TPRM's weights", "", ["w_reg_change", "w_poi_change"]),
+    for title, caption, unit, columns in (
+        ("Training loss", "What training minimises. Lower is better.", "loss", ["loss"]),
+        ("On validation", "", "score", ["validation_mrr", "validation_acc@1"]),
+        ("On validation", "", "log loss (nats)", ["validation_log_loss"]),
+        ("Change in TPRM's weights", "Near 0 once they have settled.", "change", ["w_reg_change", "w_poi_change"]),
     ):
-        if series := {
-            column.removeprefix(prefix).replace("_", " "): epochs[column] for column in columns if column in epochs
-        }:
-            label = next(iter(series)) if len(series) == 1 else ""
+        if series := {column.removeprefix("validation_"): epochs[column] for column in columns if column in epochs}:
+            chart = charts.lines(
+                epochs["epoch"].tolist(), series, "epoch", unit, percent="mrr" in series, from_zero=False
+            )
             figures.append(
-                Figure(
-                    title,
-                    "",
-                    charts.lines(epochs["epoch"].to_numpy(), series, "epoch", label, "mrr" in series),
-                )
+                Figure(title, caption, chart, terms=meanings(key for key in series if key in HEADLINE_METRICS))
             )
     return Section("Convergence", figures)
 
@@ -84,16 +82,19 @@ def study_figures(task: Task, rows: list[dict[str, Any]]) -> Iterator[Figure]:
         f"bootstrap interval over {task.headline.group_name}; "
         "p is a Holm-corrected paired t-test."
     )
-    yield Figure("Results", caption, table=cells(task, table), wide=True)
+    terms = meanings(key for key in HEADLINE_METRICS if key in table)
+    yield Figure("Results", caption, table=cells(task, table), terms=terms, wide=True)
     key = next(column for column in table if column.startswith("validation_"))
     for axis, swept in table.groupby("axis", sort=False):
         label = key.replace("_", " ")
         chart = charts.lines(
-            swept["value"].tolist(),
-            {"": swept[key]},
+            swept["value"].map(str).tolist(),
+            {label: swept[key]},
             str(axis),
             label,
-            "mrr" in key,
-            swept[f"{key}_sd"].fillna(0),
+            percent="mrr" in key,
+            from_zero=False,
+            spreads={label: swept[f"{key}_sd"]},
         )
-        yield Figure(f"By {axis}", "", chart)
+        caption = f"The mean and standard deviation over {swept['seeds'].max()} seeds."
+        yield Figure(f"By {axis}", caption, chart, terms=meanings([key.removeprefix("validation_")]))

@@ -1,43 +1,91 @@
+// What charts and maps share. Users' text only ever becomes text nodes, never markup.
 "use strict";
-const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
+const places = JSON.parse(document.getElementById("places").textContent);
+const tooltip = document.getElementById("tooltip");
+const plots = [];
+const maps = [];
 
-if (data.destinations) {
-  const regions = [...byId("origins").children];
-  let origin = 0;
-  const show = () => {
-    const ranked = data.destinations[byId("moment").selectedIndex][origin].filter(([to]) => to >= 0);
-    const [x1, y1] = data.centres[origin];
-    regions.forEach((region) => (region.style.fill = ""));
-    byId("arcs").replaceChildren();
-    byId("ranking").replaceChildren();
-    for (const [to, share] of ranked) {
-      const [x2, y2] = data.centres[to];
-      const arc = byId("arcs").appendChild(document.createElementNS(byId("arcs").namespaceURI, "path"));
-      const bend = `${(x1 + x2) / 2 - (y2 - y1) / 6} ${(y1 + y2) / 2 + (x2 - x1) / 6}`;
-      arc.setAttribute("class", "expected");
-      arc.setAttribute("d", `M${x1} ${y1}Q${bend} ${x2} ${y2}`);
-      arc.setAttribute("stroke-width", 3 + (14 * share) / (ranked[0][1] || 1));
-      regions[to].style.fill = "#c2445c";
-      const item = byId("ranking").appendChild(document.createElement("li"));
-      item.append(regions[to].textContent);
-      item.appendChild(document.createElement("b")).append(`${(share / 100).toFixed(1)}%`);
-    }
-    regions[origin].style.fill = "#1f6fb2";
-  };
-  regions.forEach((region, index) => region.addEventListener("click", () => ((origin = index), show())));
-  byId("moment").addEventListener("change", show);
-  show();
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children.filter((child) => child || child === 0));
+  return made;
 }
 
-for (const [model, { slots, leaders }] of Object.entries(data.functions ?? {})) {
-  const slider = byId(`slot-${model}`);
-  const show = () => {
-    byId(`when-${model}`).textContent = slots[slider.value];
-    [...byId(`functions-${model}`).children].forEach((region, index) =>
-      region.setAttribute("fill", data.palette[leaders[slider.value][index]]),
-    );
-  };
-  slider.addEventListener("input", show);
-  show();
+const swatch = (colour) => element("i", { className: "swatch", style: `background:${colour}` });
+const plain = (value) => value.toLocaleString("en", { maximumSignificantDigits: Number.isInteger(value) ? 21 : 4 });
+const percent = (share) => `${(100 * share).toFixed(1)}%`;
+
+function legend(entries, title) {
+  const items = entries.map(({ colour, label, note }) =>
+    element("li", {}, swatch(colour), label, note && element("small", {}, note)),
+  );
+  const className = entries.some(({ note }) => note) ? "legend long" : "legend";
+  return element("ul", { className }, title && element("li", { className: "title" }, title), ...items);
 }
+
+function showTooltip(host, x, y, title, ...lines) {
+  tooltip.replaceChildren(element("b", {}, title), ...lines.map((line) => element("div", {}, ...[line].flat())));
+  tooltip.hidden = false;
+  const box = host.getBoundingClientRect();
+  const left = Math.max(4, Math.min(box.left + x + 14, document.body.clientWidth - tooltip.offsetWidth - 4));
+  const above = box.top + y - tooltip.offsetHeight - 14;
+  tooltip.style.translate = `${left + scrollX}px ${(above < 0 ? box.top + y + 20 : above) + scrollY}px`;
+}
+const hideTooltip = () => (tooltip.hidden = true);
+
+function newPlot(options) {
+  const ranges = { x_range: new Bokeh.Range1d(), y_range: new Bokeh.Range1d() };
+  const bare = { toolbar_location: null, tools: [], context_menu: null, outline_line_color: null };
+  const clear = { background_fill_color: null, border_fill_color: null };
+  return Bokeh.Plotting.figure({ ...ranges, ...bare, ...clear, sizing_mode: "stretch_both", ...options });
+}
+
+async function showPlot(plot, host) {
+  host.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && hideTooltip());
+  host.addEventListener("focusout", hideTooltip);
+  const view = await Bokeh.Plotting.show(plot, host);
+  await view.ready;
+  plots.push({ host, view });
+}
+
+// The reader's choices live in the history entry, and the controls follow them, so that Back brings back both.
+const madeFrom = document.querySelector("meta[name=made-from]").content;
+const state = history.state?.madeFrom === madeFrom ? history.state : { madeFrom, chosen: null, views: {} };
+const remember = () => history.replaceState(state, "");
+addEventListener("hashchange", remember);
+
+function choose(place) {
+  state.chosen = place;
+  remember();
+  maps.forEach((map) => map.update());
+}
+
+document.addEventListener("click", ({ target }) => {
+  const link = target.closest("table [data-place]");
+  if (!link || !maps.length) return;
+  choose(Number(link.dataset.place));
+  maps[0].reveal();
+});
+document.addEventListener("keydown", ({ key }) => key === "Escape" && hideTooltip());
+
+// A plot cannot lay itself out again in time for the printer, so paper gets a copy that scales.
+addEventListener("beforeprint", () => {
+  document.querySelectorAll(".printed").forEach((copy) => copy.remove());
+  for (const { host, view } of plots.filter(({ host }) => host.offsetWidth)) {
+    host.after(element("div", { className: "printed" }, view.export().canvas));
+  }
+});
+
+addEventListener("DOMContentLoaded", async () => {
+  Bokeh.set_log_level("warn");
+  const pictures = [...document.querySelectorAll(".picture")].map((holder) => {
+    const picture = JSON.parse(holder.textContent);
+    const title = holder.closest("figure").querySelector("h3").textContent;
+    return picture.kind === "map" ? new PlaceMap(holder, picture, title) : new Chart(holder, picture, title);
+  });
+  for (const picture of pictures) {
+    await picture.show();
+    await new Promise(setTimeout); // so that the page answers meanwhile
+  }
+  document.body.dataset.ready = "";
+});

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,6 +15,9 @@ from . import overview
 from .parts import ReportInputs, Section
 
 _HERE = Path(__file__).parent
+# Bokeh's scripts are all that is used of it. Importing it would take longer than writing the page.
+_BOKEH = [f"bokeh/server/static/js/{name}.min.js" for name in ("bokeh", "bokeh-api")]
+_OWN = ("page.js", "charts.js", "maps.js", "details.js")
 
 
 def render_page(inputs: ReportInputs, studies: dict[str, Any], digest: str) -> str:
@@ -22,8 +26,10 @@ def render_page(inputs: ReportInputs, studies: dict[str, Any], digest: str) -> s
     sections += [
         Section(f"Study: {name}", list(overview.study_figures(inputs.task, rows))) for name, rows in studies.items()
     ]
-    script = (_HERE / "page.js").read_text(encoding="utf-8")
+    scripts = [Path(str(distribution("bokeh").locate_file(name))).read_text(encoding="utf-8") for name in _BOKEH]
+    scripts.append("\n".join((_HERE / name).read_text(encoding="utf-8") for name in _OWN))
     templates = Environment(loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined)
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False, "allow_nan": False}
     return templates.get_template("page.html").render(
         inputs=inputs,
         digest=digest,
@@ -32,13 +38,15 @@ def render_page(inputs: ReportInputs, studies: dict[str, Any], digest: str) -> s
         account=overview.account(inputs, content),
         content=content,
         sections=[section for section in sections if section.figures],
-        script=Markup(script),
-        policy=_policy(script, inputs.settings.tiles),
+        places=content.places and content.places.data() | {"tiles": inputs.settings.tiles},
+        scripts=map(Markup, scripts),
+        policy=_policy(scripts, inputs.settings.tiles),
     )
 
 
-def _policy(script: str, tiles: str | None) -> str:
+def _policy(scripts: list[str], tiles: str | None) -> str:
     """The browser itself refuses any request, and any script but ours."""
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
+    allowed = " ".join(f"'sha256-{digest}'" for digest in digests)
     images = "data:" + (" {0.scheme}://{0.netloc}".format(urlsplit(tiles)) if tiles else "")
-    return f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'; img-src {images}"
+    return f"default-src 'none'; style-src 'unsafe-inline'; script-src {allowed}; img-src {images}"

@@ -1,11 +1,32 @@
 """Metrics as people read them."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ..core.progress import say, show_table
 
 HEADLINE_METRICS = ("acc@1", "acc@5", "acc@10", "mrr", "ndcg@10", "pre@1", "pre@10", "pre@50", "log_loss")
+_MEANINGS = {
+    "acc": "How often the true place is {guesses}, in percent. Higher is better.",
+    "pre": "How often the true region is {guesses}, in percent. Higher is better.",
+    "mrr": "100 if the truth is the first guess, 50 if the second, 33 if the third, and so on. Higher is better.",
+    "ndcg": "Like mrr, but kinder to later guesses, and 0 unless the truth is {guesses}. Higher is better.",
+    "log_loss": "How surprised the model is by the truth, in nats: 0 if it was certain of it. Lower is better.",
+}
+
+
+def meanings(keys: Iterable[str]) -> dict[str, str]:
+    """Metrics in plain words. Those that differ only in K share a line."""
+    families: dict[str, list[str]] = {}
+    for key in keys:
+        families.setdefault(key.partition("@")[0], []).append(key)
+    terms = {}
+    for name, family in families.items():
+        k = family[0].partition("@")[2] if len(family) == 1 else "K"
+        guesses = "the first guess" if k == "1" else f"among the first {k} guesses"
+        terms[f"{name}@{k}" if "@" in family[0] else name] = _MEANINGS[name].format(guesses=guesses)
+    return terms
 
 
 def figure(key: str, value: float) -> str:
@@ -29,6 +50,7 @@ def shares(metrics: dict[str, Any]) -> str:
 
 def show_metrics(metrics: dict[str, Any]) -> None:
     title, models = scored(metrics)
-    say(f"\nPercent, on {title}{' of synthetic data' * metrics['synthetic']} ({shares(metrics)}):")
     keys = next(iter(models.values()))
+    units = "Percent" + " (log_loss in nats)" * ("log_loss" in keys)
+    say(f"\n{units}, on {title}{' of synthetic data' * metrics['synthetic']} ({shares(metrics)}):")
     show_table(["model", *keys], ([name, *(figure(key, row[key]) for key in keys)] for name, row in models.items()))

@@ -4,18 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-import shapely
-from markupsafe import Markup
 
 from ...core.geometry import distance_m
-from ...report import charts
-from ...report.maps import View, group, reuse, shades
-from ...report.parts import Content, Figure, ReportInputs, Section
+from ...report import charts, maps
+from ...report.ground import Ground
+from ...report.parts import Content, Figure, Link, ReportInputs, Section
 from .communities import find_communities
 from .graphs import place_graph
 from .report_people import accuracy_figures, fix_figures, visit_figures
 
-_MAX_DRAWN = 6000
 _EXAMPLES, _EXAMPLE_VISITS = 4, 5
 
 
@@ -31,29 +28,16 @@ def content(inputs: ReportInputs) -> Content:
         places["community"] = find_communities(place_graph(inputs.tables, places["place_id"].to_numpy()), 0)
         page.sections.append(Section("Communities", list(_community_figures(places))))
     shared = places[(places["train_users"] >= inputs.min_shared) & places["lon"].notna()]
-    shared = shared.nlargest(_MAX_DRAWN, "train_visits").set_index("place_id")
+    shared = shared.nlargest(maps.MAX_PLACES, "train_visits").set_index("place_id")
     if len(shared):
-        view = _view(inputs, shared)
-        shapes = shapely.from_wkb(shared["geometry"])
-        titles = [f"{place.train_visits:,} visits by {place.train_users:,} people" for place in shared.itertuples()]
-
-        def layer(fills: list[str]) -> Markup:
-            return group("places", view.places(shapes, shared["lon"], shared["lat"], fills, titles))
-
+        ground = Ground(inputs)
+        shared["label"] = ground.labels(shared, "place_pois")
+        counts = {"visits": shared["train_visits"], "people": shared["train_users"]}
+        page.places = maps.Places("place", shared, counts, ground.lines)
         hidden = f" Places that fewer than {inputs.min_shared} people visit are not drawn." * (inputs.min_shared > 1)
-        caption = f"{len(shared):,} of {len(places):,} places; deeper blue has more visits in training.{hidden}"
-        visits = view.svg(layer(shades(shared["train_visits"].to_numpy())), view.ground("ground"))
-        page.map = Figure("Where people stay", caption, visits, wide=True)
-        largest = shared.groupby("community")["train_visits"].sum().nlargest(len(charts.PALETTE)).index
-        fills = shared["community"].map(dict(zip(largest, charts.PALETTE, strict=False))).fillna(charts.GREY)
-        caption = f"Places that people move between, by Infomap. The {len(largest)} busiest have a colour.{hidden}"
-        coloured = Figure(
-            "Places and their communities",
-            caption,
-            view.svg(layer(fills.tolist()), reuse("ground")),
-            wide=True,
-        )
-        page.sections[-1] = Section("Communities", [coloured, *page.sections[-1].figures])
+        caption = f"{len(shared):,} of the training period's {len(places):,} places.{hidden}"
+        page.map = Figure("Where people stay", caption, maps.shaded(counts["visits"], "Visits"), wide=True)
+        page.sections[-1] = Section("Communities", [_community_map(shared, hidden), *page.sections[-1].figures])
     if inputs.training:
         page.sections.append(Section("Where the model is right", list(accuracy_figures(inputs))))
         if inputs.predictor and len(shared):
@@ -61,13 +45,24 @@ def content(inputs: ReportInputs) -> Content:
     return page
 
 
-def _view(inputs: ReportInputs, places: pd.DataFrame) -> View:
-    return View(inputs, places["lon"], places["lat"], places["train_visits"], keep=0.94)
+def _community_map(shared: pd.DataFrame, hidden: str) -> Figure:
+    communities = shared.groupby("community")
+    busiest = communities["train_visits"].sum().nlargest(len(charts.PALETTE)).index
+    sizes, hubs = communities.size()[busiest], communities["label"].first()[busiest]
+    legend = [
+        maps.entry(colour, f"Community {at + 1}", f"{size:,} drawn; the busiest: {hub}")
+        for at, (colour, size, hub) in enumerate(zip(charts.PALETTE, sizes, hubs, strict=False))
+    ]
+    if others := len(shared) - sizes.sum():
+        legend.append(maps.entry(charts.GREY, "Other communities", f"{others:,} drawn"))
+    picture = maps.draw(legend, busiest.get_indexer(shared["community"]) % len(legend))
+    caption = f"A community is a group of places that people move between, found by Infomap.{hidden}"
+    return Figure("Places and their communities", caption, picture, wide=True)
 
 
 def _community_figures(places: pd.DataFrame) -> Iterator[Figure]:
     sizes = places.groupby("community").size()
-    chart = charts.histogram(sizes.to_numpy(), "places", "communities")
+    chart = charts.histogram(sizes.to_numpy(), "places in the community", "communities")
     yield Figure("Community sizes", f"{len(sizes):,} communities; the largest has {sizes.max():,} places.", chart)
     spans_km = []
     for _, members in places.dropna(subset="lon").groupby("community"):
@@ -77,8 +72,9 @@ def _community_figures(places: pd.DataFrame) -> Iterator[Figure]:
     if spans_km:
         cap = np.quantile(spans_km, 0.9) if len(spans_km) > 20 else np.inf
         chart = charts.histogram(np.minimum(spans_km, cap), "mean distance between its places (km)", "communities")
-        longest = " The widest tenth share the last bar." * (len(spans_km) > 20)
-        yield Figure("Distances within communities", f"The median is {np.median(spans_km):.1f} km.{longest}", chart)
+        caption = f"The median of {len(spans_km):,} communities of several places is {np.median(spans_km):.1f} km."
+        caption += " The widest tenth share the last bar." * (len(spans_km) > 20)
+        yield Figure("Distances within communities", caption, chart)
 
 
 def _real_histories(inputs: ReportInputs) -> Iterator[tuple[str, pd.DataFrame, str | None]]:
@@ -114,42 +110,24 @@ def _examples(inputs: ReportInputs, shared: pd.DataFrame) -> Iterator[Figure]:
     for title, history, truth in histories:
         ranked = model.predict(history, top=10)
         ranked = ranked[ranked["lon"].notna() & (ranked["place_id"].isin(shared.index) | inputs.shows_people)][:3]
-        recent = (
-            history[-_EXAMPLE_VISITS:]
-            .dropna(subset="lon")
-            .assign(step=lambda rows: np.arange(1, len(rows) + 1).astype(str))
-        )
+        recent = history[-_EXAMPLE_VISITS:].dropna(subset="lon")
         if recent.empty or ranked.empty:
             continue
-        lon, lat = (np.concatenate([recent[axis], ranked[axis]]) for axis in ("lon", "lat"))
-        view = View(inputs, lon, lat, np.ones(len(lon)), keep=1)
-        path, here = (
-            recent[["lon", "lat"]].to_numpy().T,
-            np.tile(recent[["lon", "lat"]].to_numpy()[-1:].T, len(ranked)),
-        )
-        stops = recent.groupby("place_id").agg(lon=("lon", "mean"), lat=("lat", "mean"), label=("step", ",".join))
-        layers = [
-            view.ground(""),
-            view.arcs(tuple(path[:, :-1]), tuple(path[:, 1:]), 12, "walked"),
-            view.arcs(tuple(here), (ranked["lon"], ranked["lat"]), 10 + 50 * ranked["probability"], "expected"),
-            view.markers(stops["lon"], stops["lat"], stops["label"].tolist(), "stop"),
-        ]
-        letters = ["A", "B", "C"][: len(ranked)]
-        layers.append(
-            Markup('<g transform="translate(0 -150)">{}</g>').format(
-                view.markers(ranked["lon"], ranked["lat"], letters, "guess")
-            )
-        )
-        notes = ranked["reason"] if "reason" in ranked else [""] * len(ranked)
-        rows = [
-            [f"{letter}\N{EM SPACE}{note}" + "  ✓ the true next place" * (place == truth), f"{probability:.0%}"]
-            for letter, note, place, probability in zip(
-                letters, notes, ranked["place_id"], ranked["probability"], strict=True
-            )
-        ]
-        yield Figure(
-            title,
-            "Recent visits are numbered; letters are the model's guesses.",
-            view.svg(*layers),
-            [["guess", "probability"], *rows],
-        )
+        letters = list("ABC"[: len(ranked)])
+        stops = recent.assign(step=np.arange(1, len(recent) + 1).astype(str)).groupby("place_id")
+        stops = stops.agg(lon=("lon", "mean"), lat=("lat", "mean"), steps=("step", ",".join))
+        route, guesses, stopped = (maps.positions(rows["lon"], rows["lat"]) for rows in (recent, ranked, stops))
+        pins = [[at, steps, False] for at, steps in zip(stopped, stops["steps"], strict=True)]
+        arcs, rows = [], []
+        for letter, at, guess in zip(letters, guesses, ranked.to_dict("records"), strict=True):
+            place, chance = guess["place_id"], f"{guess['probability']:.0%}"
+            pins.append([at, letter, True])
+            arcs.append([route[-1], at, guess["probability"], f"Guess {letter}: {chance}"])
+            name = f"{letter}: {shared['label'].get(place, 'A place that is not drawn')}{' ✓' * (place == truth)}"
+            link = Link(name, shared.index.get_indexer([place])[0])
+            rows.append([link, *([Link(guess["reason"], -1)] if "reason" in guess else []), chance])
+        picture = maps.draw([maps.entry(charts.PALE, "")], np.zeros(len(shared)), route=route, arcs=arcs, pins=pins)
+        caption = "Recent visits are numbered, and letters are the model's guesses."
+        if truth:
+            caption += " ✓ marks the true next place." if truth in set(ranked["place_id"]) else " None was right."
+        yield Figure(title, caption, picture, [["guess", *["why"] * ("reason" in ranked), "probability"], *rows])

@@ -1,6 +1,7 @@
 """The next-location figures about the data and the model's accuracy. All are totals over many people."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from ...report.parts import Figure, ReportInputs
 ACTIVITIES = ("home", "work", "other")
 # The paper's periods of the day, by the hour at which each begins.
 _PERIODS = {"morning": 7, "noon": 11, "afternoon": 14, "evening": 18, "late night": 23}
+_FEWEST_TARGETS = 5
 _PLACES_PER_USER = "SELECT user_id, count(DISTINCT place_id) AS places FROM visits GROUP BY user_id"
 
 
@@ -22,7 +24,7 @@ def _ask(inputs: ReportInputs, sql: str) -> pd.DataFrame:
 
 def _short(value: float, units: dict[int, str]) -> str:
     size = max(size for size in units if size <= value)
-    return f"{value / size:g}{units[size]}"
+    return f"{value / size:g} {units[size]}"
 
 
 def fix_figures(inputs: ReportInputs) -> Iterator[Figure]:
@@ -34,18 +36,17 @@ def fix_figures(inputs: ReportInputs) -> Iterator[Figure]:
         counts = np.array(intervals[name])
         if counts.sum():
             labels = [*(_short(edge, units) for edge in edges), "more"]
-            chart = charts.bars(labels, {"": counts / counts.sum()}, "up to", "share of consecutive fixes", True)
-            yield Figure(
-                title,
-                f"Half are within {labels[np.searchsorted(np.cumsum(counts), counts.sum() / 2)]}.",
-                chart,
-            )
+            chart = charts.bars(labels, {"share": counts / counts.sum()}, "up to", "share of pairs", percent=True)
+            median = labels[np.searchsorted(np.cumsum(counts), counts.sum() / 2)]
+            half = f"over {labels[-2]} apart" if median == "more" else f"within {median}"
+            yield Figure(title, f"Of {counts.sum():,} pairs of consecutive fixes, at least half are {half}.", chart)
 
 
 def visit_figures(inputs: ReportInputs) -> Iterator[Figure]:
     spread = _ask(inputs, f"SELECT places, count(*) AS users FROM ({_PLACES_PER_USER}) GROUP BY places")
     chart = charts.histogram(spread["places"].to_numpy(), "distinct places", "people", spread["users"])
-    yield Figure("Places per person", f"On average {np.average(spread['places'], weights=spread['users']):.0f}.", chart)
+    people, mean = spread["users"].sum(), np.average(spread["places"], weights=spread["users"])
+    yield Figure("Places per person", f"On average {mean:.0f}, over {people:,} people.", chart)
 
     ranks = _ask(
         inputs,
@@ -55,19 +56,13 @@ def visit_figures(inputs: ReportInputs) -> Iterator[Figure]:
                FROM (SELECT user_id, count(*) AS n FROM visits GROUP BY user_id, place_id))
            WHERE rank <= 12 GROUP BY rank ORDER BY rank""",
     )
-    share = ranks["total"].to_numpy(float) / spread["users"].sum()
-    chart = charts.bars(
-        ranks["rank"].tolist(),
-        {"": share},
-        "a person's places, most visited first",
-        "share of their visits",
-        True,
+    share = ranks["total"].to_numpy(float) / people
+    x_label = "a person's places, most visited first"
+    chart = charts.bars(ranks["rank"].tolist(), {"share": share}, x_label, "share of their visits", percent=True)
+    caption = (
+        f"A person's top two places take {share[:2].sum():.0%} of their visits, on average over {people:,} people."
     )
-    yield Figure(
-        "Visits by rank of place",
-        f"A person's top two places take {share[:2].sum():.0%} of their visits.",
-        chart,
-    )
+    yield Figure("Visits by rank of place", caption, chart)
 
     start = inputs.local("started_at")
     hour = f"(date_part('dow', {start}) + 6) % 7 * 24 + date_part('hour', {start})"
@@ -78,8 +73,8 @@ def visit_figures(inputs: ReportInputs) -> Iterator[Figure]:
         if len(rows := arrivals[arrivals["activity"] == name])
     }
     split = ", ".join(f"{name} {counts.sum() / arrivals['n'].sum():.0%}" for name, counts in series.items())
-    caption = f"Shares of all visits: {split}. Home and work are labelled by rule, from the training period."
-    yield Figure("Arrivals through the week", caption, charts.week(series, "visits begun"), wide=True)
+    caption = f"Shares of all {arrivals['n'].sum():,} visits: {split}. Home and work are labelled by rule, from the training period."
+    yield Figure("Arrivals through the week", caption, charts.week(series, "visits begun in the hour"), wide=True)
 
 
 def accuracy_figures(inputs: ReportInputs) -> Iterator[Figure]:
@@ -96,25 +91,33 @@ def accuracy_figures(inputs: ReportInputs) -> Iterator[Figure]:
     own = inputs.training["model"]
     names = {own: own.rpartition("/")[2], "recent-markov": "recent-markov"}
 
-    def accuracy(rows: pd.DataFrame, by: str, over: object) -> pd.Series:
-        totals = rows.groupby(by, observed=True)[["hits", "n"]].sum()
-        return (totals["hits"] / totals["n"]).where(totals["n"] >= 5).reindex(over)
+    def accuracy(groups: dict[str, pd.DataFrame], by: str, over: object) -> dict[str, Any]:
+        totals = {name: rows.groupby(by)[["hits", "n"]].sum().reindex(over) for name, rows in groups.items()}
+        sizes = {name: rows["n"].where(rows["n"] >= _FEWEST_TARGETS) for name, rows in totals.items()}
+        series = {name: rows["hits"] / sizes[name] for name, rows in totals.items()}
+        return {"series": series, "sizes": sizes, "y_label": "right at the first guess", "percent": True}
 
-    def per_model(by: str, over: object) -> dict[str, pd.Series]:
-        return {label: accuracy(hits[hits["model"] == name], by, over) for name, label in names.items()}
-
-    few = "Groups of fewer than five targets are left blank."
-    chart = charts.lines(np.arange(24), per_model("hour", range(24)), "hour of arrival", "Acc@1", True, from_zero=True)
-    yield Figure("Accuracy by hour", few, chart)
-
-    hits["period"] = np.array(list(_PERIODS))[np.searchsorted(list(_PERIODS.values()), hits["hour"], "right") - 1]
-    ours = hits[hits["model"] == own]
-    series = {name: accuracy(ours[ours["activity"] == name], "period", _PERIODS) for name in ACTIVITIES}
-    yield Figure("Accuracy by activity and period of day", few, charts.bars(list(_PERIODS), series, "", "Acc@1", True))
-
+    hits["period"] = (np.searchsorted(list(_PERIODS.values()), hits["hour"], "right") - 1) % len(_PERIODS)
     step = 5 * (int(hits["places"].quantile(0.95)) // 35 + 1)
     hits["band"] = np.minimum((hits["places"] - 1) // step, 7)
+    models, ours = {label: hits[hits["model"] == name] for name, label in names.items()}, hits[hits["model"] == own]
+    caption = (
+        f"Acc@1 on {ours['n'].sum():,} test targets; higher is better. Point at a group for its size. "
+        f"Those of fewer than {_FEWEST_TARGETS} targets are left blank."
+    )
+    yield Figure(
+        "Accuracy by hour", caption, charts.day(x_label="hour of arrival", **accuracy(models, "hour", range(24)))
+    )
+
+    starts = list(_PERIODS.values())
+    labels = [
+        f"{name}\n{start:02}-{end:02}" for (name, start), end in zip(_PERIODS.items(), np.roll(starts, -1), strict=True)
+    ]
+    activities = {name: rows for name in ACTIVITIES if len(rows := ours[ours["activity"] == name])}
+    chart = charts.bars(labels, x_label="hours of arrival", **accuracy(activities, "period", range(len(labels))))
+    yield Figure("Accuracy by activity and period of day", f"{names[own]} alone. {caption}", chart)
+
     bands = sorted(hits["band"].unique())
     labels = [f"{band * step + 1}+" if band == 7 else f"{band * step + 1}-{(band + 1) * step}" for band in bands]
-    chart = charts.bars(labels, per_model("band", bands), "the person's distinct places", "Acc@1", True)
-    yield Figure("Accuracy by number of places", few, chart)
+    chart = charts.bars(labels, x_label="the person's distinct places", **accuracy(models, "band", bands))
+    yield Figure("Accuracy by number of places", caption, chart)
