@@ -58,6 +58,10 @@ class Chart {
       const ticks = chart.ticks ?? [...chart.x.entries()];
       below.ticker = new Bokeh.FixedTicker({ ticks: ticks.map(([at]) => at) });
       below.major_label_overrides = new Map(ticks.map(([at, label]) => [at, literal(label)]));
+      const longest = Math.max(...ticks.flatMap(([, label]) => label.split("\n")).map(({ length }) => length));
+      if (6.5 * longest * ticks.length > this.host.offsetWidth - 70) {
+        below.setv({ major_label_orientation: 1, major_label_policy: new Bokeh.AllLabels() });
+      }
     }
     plot.xgrid.ticker = new Bokeh.FixedTicker({ ticks: chart.rules ?? [] });
   }

@@ -11,7 +11,7 @@ PALETTE = (
     *("#1f6fb2", "#e8833a", "#3a9e78", "#c2445c", "#8466b8"),
     *("#d4b021", "#3fb3c8", "#8c6248", "#e07fb5", "#7f9a2e"),
 )
-GREY, PALE = "#8f99a6", "#dde2e8"
+GREY, PALE = "#8f99a6", "#d5dbe3"
 DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 HOURS = [f"{hour:02}:00" for hour in range(24)]
 Series = Mapping[str, Any]
@@ -69,11 +69,11 @@ def week(series: Series, y_label: str) -> Picture:
 
 def histogram(values: np.ndarray, x_label: str, y_label: str, weights: Any = None) -> Picture:
     if np.issubdtype(values.dtype, np.integer):
-        step = int(values.max() - 1) // 12 + 1
+        step = int(round_up(max(values.max() / 15, 1)))
         counts = np.bincount((values - 1) // step, weights)
         labels = [f"{at * step + 1}" + f"-{(at + 1) * step}" * (step > 1) for at in range(len(counts))]
     else:
-        step = round_up(values.max() / 12)
+        step = round_up(values.max() / 15)
         counts = np.bincount((values // step).astype(int), weights)
         labels = [f"{at * step:g}-{(at + 1) * step:g}" for at in range(len(counts))]
     return bars(labels, {y_label: counts}, x_label, y_label)

@@ -12,7 +12,7 @@ from ..sources.shapes import DRIVABLE, Features, read_features
 from .maps import mercator, projected
 from .parts import ReportInputs
 
-_NEAR_M = 400
+_ROAD_M, _NEIGHBOUR_M = 1500, 400  # on the map, where a metre shrinks away from the equator
 _LONGEST_NAME = 100
 _COMPASS = np.array(["N", "NE", "E", "SE", "S", "SW", "W", "NW"])
 
@@ -42,19 +42,26 @@ class Ground:
 
         One that has none is called after a road, a named neighbour or its POIs, or else by its way from the centre.
         """
-        labels, located = places["name"].astype(object), places.dropna(subset="lon")
+        labels, located = places["name"].astype(object).copy(), places.dropna(subset="lon")
         points = pd.Series(shapely.points(*mercator(located["lon"], located["lat"])), located.index)
         if len(nameless := points[located["name"].isna()]):
-            near = _nearest(nameless, self.roads, _NEAR_M)
-            near = near.combine_first(_nearest(nameless, located.assign(shape=points), _NEAR_M))
+            near = _nearest(nameless, self.roads, _ROAD_M)
+            near = near.where(near.notna(), _nearest(nameless, located.assign(shape=points), _NEIGHBOUR_M))
             if near.isna().any() and self.inputs.tables.has(pois):
-                near = near.combine_first(self._typical_pois(pois, places.index.name).reindex(near.index))
-            names = ("Near " + near.dropna()).combine_first(_from_centre(located)[nameless.index])
-            districts = ", " + _nearest(nameless, self.districts, 1).dropna()
-            labels = labels.combine_first(names + districts.reindex(names.index, fill_value=""))
-        labels = labels.reindex(places.index).combine_first(places.index.to_series()).str[:_LONGEST_NAME]
+                near = near.where(near.notna(), self._typical_pois(pois, places.index.name).reindex(near.index))
+            ways, names = _from_centre(located)[nameless.index], "Near " + near.astype("string")[nameless.index]
+            names = names.mask(names.duplicated(keep=False), names + " (" + ways + ")").fillna(ways + " of the centre")
+            labels[names.index] = names + self._districts(nameless)
+        labels = labels.where(labels.notna(), places.index.to_series()).str[:_LONGEST_NAME]
         repeat = labels.groupby(labels).cumcount()
         return labels.where(repeat == 0, labels + " (" + (repeat + 1).astype(str) + ")")
+
+    def _districts(self, points: pd.Series) -> np.ndarray:
+        named, endings = self.districts.dropna(subset="name"), np.full(len(points), "", object)
+        if len(named) > 1:
+            district, inside = shapely.STRtree(points.to_numpy()).query(named["shape"].to_numpy(), "contains")
+            endings[inside] = ", " + named["name"].to_numpy()[district]
+        return endings
 
     def _typical_pois(self, table: str, key: str) -> pd.Series:
         """The category that each place has much of, and the others little."""
@@ -86,8 +93,4 @@ def _from_centre(places: pd.DataFrame) -> pd.Series:
     east, north = np.subtract(mercator(places["lon"], places["lat"]), np.array(mercator([lon], [lat])))
     away_km = np.hypot(east, north) * np.cos(np.radians(lat)) / 1000
     ways = _COMPASS[np.round(np.arctan2(east, north) / (np.pi / 4)).astype(int) % 8]
-    names = [
-        f"{km:.1f} km {way} of the centre" if km >= 0.05 else "The centre"
-        for km, way in zip(away_km, ways, strict=True)
-    ]
-    return pd.Series(names, places.index)
+    return pd.Series(map("{:.1f} km {}".format, away_km, ways), places.index)

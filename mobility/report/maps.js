@@ -138,7 +138,7 @@ class PlaceMap {
     plot.multi_line({ xs, ys, color: DARK, line_width: 2.5, source: layers.ring });
     if (map.route) {
       const legs = map.route.slice(1).map((to, at) => curve(map.route[at], to));
-      plot.multi_line({ xs: legs.map((leg) => leg.xs), ys: legs.map((leg) => leg.ys), color: BLUE, line_dash: [4, 4] });
+      plot.multi_line({ xs: legs.map((leg) => leg.xs), ys: legs.map((leg) => leg.ys), color: BLUE, line_dash: "dashed" });
     }
     plot.multi_line({ xs, ys, color: ORANGE, alpha: 0.55, line_width: field("width"), line_cap: "round", source: layers.arcs });
     const size = places.names.length > 3000 ? 6 : places.names.length > 300 ? 9 : 13;
@@ -161,7 +161,7 @@ class PlaceMap {
     plot.on_event("mousemove", ({ x, y, sx, sy }) => this.tell(x, y, sx, sy));
     plot.on_event("panstart", hideTooltip);
     plot.on_event("tap", ({ x, y, sx, sy }) => {
-      if (this.details) choose(this.placeAt(x, y));
+      if (this.details) choose((this.framed = this.placeAt(x, y)));
       this.tell(x, y, sx, sy);
     });
     plot.y_range.change.connect(() => {
@@ -231,7 +231,8 @@ class PlaceMap {
     }
     const closed = (outlines) => (outlines[chosen] ?? []).flat().map((ring) => [...ring, ring[0]]);
     layers.ring.data = { xs: closed(outlineX), ys: closed(outlineY) };
-    const ranked = this.details?.update() ?? [];
+    const listed = this.details?.update() ?? [];
+    const ranked = map.arcs ? listed : [];
     let arcs = map.arcs ?? [];
     this.pins = (map.pins ?? []).map(([at, text, guess]) => ({ at, text, colour: guess ? ORANGE : BLUE }));
     if (chosen !== null) {
@@ -243,7 +244,10 @@ class PlaceMap {
     }
     this.arcs = arcs.map(([start, end, weight, text]) => ({ ...curve(start, end), end, text, width: 0.7 + 5 * weight ** 1.5 }));
     layers.arcs.data = Object.fromEntries(["xs", "ys", "width"].map((key) => [key, this.arcs.map((arc) => arc[key])]));
-    if (chosen !== null && !within(this.box, ...places.centres[chosen])) this.approach(chosen);
+    // A map that is about one place follows the choice; the others move only if they must.
+    const follows = chosen !== null && chosen !== this.framed && ("chosen" in map || !within(this.box, ...places.centres[chosen]));
+    this.framed = chosen;
+    if (follows) this.approach(chosen);
     else this.settle();
   }
 

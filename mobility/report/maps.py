@@ -135,7 +135,8 @@ def draw(legend: Sequence[Picture], classes: Any, **layers: Any) -> Picture:
     The layers, all optional:
     `title` heads the legend, and `details` are the keys of `Places.details` to show of the chosen place.
     `control` labels a menu of `views`, which starts at `view`.
-    `arcs` are [start, end, weight up to 1, tooltip], `route` is positions, and `pins` are [position, text, is a guess].
+    `arcs` are [start, end, weight up to 1, tooltip], which give way to the chosen place's ranking; `arcLegend` says
+    what their widths mean. `route` is positions, and `pins` are [position, text, is a guess].
     `chosen` is the place to show until the reader chooses one.
     """
     return {"kind": "map", "legend": legend, "classes": np.atleast_2d(classes).astype(int).tolist(), **layers}

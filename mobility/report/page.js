@@ -77,7 +77,6 @@ addEventListener("beforeprint", () => {
 });
 
 addEventListener("DOMContentLoaded", async () => {
-  Bokeh.set_log_level("warn");
   const pictures = [...document.querySelectorAll(".picture")].map((holder) => {
     const picture = JSON.parse(holder.textContent);
     const title = holder.closest("figure").querySelector("h3").textContent;

@@ -47,7 +47,7 @@ def test_a_run_with_nothing_to_do_loads_no_engine(finished, city):
     assert "Training: up to date" in done.stderr
     assert "Report: up to date" in done.stderr
     assert "models:/synthetic-people@champion" in done.stderr
-    heavy = {"torch", "mlflow", "sqlalchemy", "matplotlib", "pandas", "numba", "ray", "pyspark"}
+    heavy = {"torch", "mlflow", "sqlalchemy", "bokeh", "pandas", "numba", "ray", "pyspark"}
     assert heavy & set(done.stdout.split()) == set()
 
 

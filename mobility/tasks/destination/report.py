@@ -14,7 +14,7 @@ from ...report.summary import figure, meanings, scored
 from .report_functions import function_figures
 
 _FLOW_LINES, _TOP = 200, 10
-_MAX_PREDICTED = 2000  # origins; each is scored against every region
+_MAX_SCORED_PAIRS = 4_000_000  # each origin is scored against every region
 _MOMENTS = {
     "Weekday 08:00": "2024-01-09 08:00",
     "Weekday 18:00": "2024-01-09 18:00",
@@ -145,7 +145,7 @@ def _precision(metrics: dict[str, Any]) -> Iterator[Figure]:
 
 
 def _predicted_map(model: Any, places: maps.Places) -> Figure:
-    origins, views = places.rows.index[:_MAX_PREDICTED], []
+    origins, views = places.rows.index[: _MAX_SCORED_PAIRS // len(places.rows)], []
     for moment in _MOMENTS.values():
         ranked = model.predict(pd.DataFrame({"origin_zone": origins, "started_at": moment}), top=_TOP)
         views.append(ranked.assign(origin=origins[ranked["row"]], to=ranked["region_id"], value=ranked["probability"]))
@@ -157,6 +157,7 @@ def _predicted_map(model: Any, places: maps.Places) -> Figure:
         control="Leaving on",
         views=list(_MOMENTS),
         details=["predicted", "hours", "nmf"],
+        arcs=[],
         chosen=0,
     )
     caption = "The model's probabilities for a trip from the chosen region, given that it ends in a region."

@@ -24,7 +24,7 @@ def function_figures(inputs: ReportInputs, places: maps.Places | None) -> Iterat
             maps.entry(
                 (*charts.PALETTE, charts.GREY)[min(number, len(charts.PALETTE))],
                 of["label"].iloc[0],
-                ", ".join(of["category"].dropna()),
+                ", ".join(name for name in of["category"].dropna() if name not in of["label"].iloc[0].split(", ")),
             )
             for number, of in functions[functions["model"] == model].groupby("function")
         ]
@@ -32,7 +32,7 @@ def function_figures(inputs: ReportInputs, places: maps.Places | None) -> Iterat
             yield _map(inputs, places, model, legend)
         elif legend:
             rows = [[Link(entry["label"], -1), Link(entry["note"], -1)] for entry in legend]
-            yield Figure(title, "", table=[["function", "top categories"], *rows], wide=True)
+            yield Figure(title, "", table=[["function", "further categories"], *rows], wide=True)
 
 
 def _map(inputs: ReportInputs, places: maps.Places, model: str, legend: list[dict]) -> Figure:
