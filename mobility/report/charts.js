@@ -3,6 +3,12 @@ const INK = "#4b5563";
 const FONT = "system-ui, sans-serif";
 // Bokeh would read a bare string with dollar signs as TeX.
 const literal = (text) => new Bokeh.PlainText({ text });
+const pen = document.createElement("canvas").getContext("2d");
+
+function textWidth(text, weight = "") {
+  pen.font = `${weight} 12px ${FONT}`;
+  return pen.measureText(text).width;
+}
 
 class Chart {
   constructor(holder, chart, title) {
@@ -58,8 +64,8 @@ class Chart {
       const ticks = chart.ticks ?? [...chart.x.entries()];
       below.ticker = new Bokeh.FixedTicker({ ticks: ticks.map(([at]) => at) });
       below.major_label_overrides = new Map(ticks.map(([at, label]) => [at, literal(label)]));
-      const longest = Math.max(...ticks.flatMap(([, label]) => label.split("\n")).map(({ length }) => length));
-      if (6.5 * longest * ticks.length > this.host.offsetWidth - 70) {
+      const widest = Math.max(...ticks.flatMap(([, label]) => label.split("\n")).map((line) => textWidth(line)));
+      if ((widest + 4) * (ticks.length + 0.2) > this.host.offsetWidth - 70) {
         below.setv({ major_label_orientation: 1, major_label_policy: new Bokeh.AllLabels() });
       }
     }

@@ -132,9 +132,8 @@ class PlaceMap {
       arcs: source("xs", "ys", "width"),
       pins: source("x", "y", "left", "up", "text", "colour"),
     });
-    const edge = outlined.length > 3000 ? null : "#ffffff";
-    const alpha = places.tiles ? 0.7 : 0.9;
-    plot.multi_polygons({ xs, ys, fill_color: color, alpha, line_color: edge, line_width: 0.5, source: layers.areas });
+    const fill = { fill_color: color, fill_alpha: places.tiles ? 0.7 : 0.9 };
+    this.areas = plot.multi_polygons({ xs, ys, ...fill, line_color: "#ffffff", line_width: 0.5, source: layers.areas }).glyph;
     plot.multi_line({ xs, ys, color: DARK, line_width: 2.5, source: layers.ring });
     if (map.route) {
       const legs = map.route.slice(1).map((to, at) => curve(map.route[at], to));
@@ -153,7 +152,7 @@ class PlaceMap {
     });
     this.metres = new Bokeh.Range1d();
     const look = { bar_line_color: INK, label_text_color: INK, label_text_font_size: "12px", background_fill_alpha: 0.6 };
-    plot.add_layout(new Bokeh.ScaleBar({ range: this.metres, location: "bottom_left", padding: 4, margin: 6, ...look }));
+    plot.add_layout(new Bokeh.ScaleBar({ range: this.metres, location: "bottom_left", bar_length: 0.15, padding: 4, margin: 6, ...look }));
   }
 
   listen() {
@@ -183,7 +182,9 @@ class PlaceMap {
       event.preventDefault();
     });
     new ResizeObserver(() => {
-      if (host.offsetWidth && (host.offsetWidth !== this.width || host.offsetHeight !== this.height)) this.fit(this.box, 0);
+      if (!host.offsetWidth || (host.offsetWidth === this.width && host.offsetHeight === this.height)) return;
+      if (places.tiles) [this.width, this.height] = [host.offsetWidth, host.offsetHeight]; // Bokeh then keeps the shape
+      else this.fit(this.box, 0);
     }).observe(host);
   }
 
@@ -261,6 +262,8 @@ class PlaceMap {
     // An outline too small to see gets a dot, unless there are so many that they merge.
     const speck = (outlined.length > 1000 ? 1 : 7) * scale;
     const dotted = [...classes.keys()].filter((place) => !(extents[place][2] - extents[place][0] > speck)).reverse();
+    // White edges would wash small outlines out.
+    if (outlined.length) this.areas.line_alpha = Number(extents[outlined[0]][2] - extents[outlined[0]][0] > 8 * scale);
     if (dotted.length !== this.dotted?.length) {
       const of = (values) => dotted.map((place) => values[place]);
       layers.dots.data = { x: of(centreX), y: of(centreY), colour: of(classes).map((at) => map.legend[at].colour) };
@@ -272,19 +275,23 @@ class PlaceMap {
   // Each label takes the nearest free spot, with a line to its place.
   placePins() {
     const { scale, box } = this;
-    const taken = [];
+    const scaleBar = { left: box[0], up: box[1], wide: 0.25 * (box[2] - box[0]), high: 44 * scale };
+    const taken = [scaleBar, ...this.pins.map(({ at: [left, up] }) => ({ left, up, wide: 3 * scale, high: 3 * scale }))];
     const data = { x: [], y: [], left: [], up: [], text: [], colour: [] };
     for (const { at: [x, y], text, colour } of this.pins) {
-      const [wide, high] = [(8 + 3.6 * text.length + 3 * (text.match(/[^\0-\u024f]/g) ?? []).length) * scale, 11 * scale];
+      const [wide, high] = [(textWidth(text, "bold") / 2 + 8) * scale, 11 * scale];
+      const covers = (other) => Math.abs(other.left - left) < other.wide + wide && Math.abs(other.up - up) < other.high + high;
       let left, up;
       for (let turn = 0; turn < 400; turn++) {
         const away = (19 + 12 * Math.floor(turn / 8)) * scale;
         [left, up] = [x + away * Math.sin((turn * Math.PI) / 4), y + away * Math.cos((turn * Math.PI) / 4)];
-        if (within(box, x, y)) left = Math.max(box[0] + wide, Math.min(box[2] - wide, left));
-        const covers = (other) => Math.abs(other.left - left) < other.wide + wide && Math.abs(other.up - up) < 2 * high;
+        if (within(box, x, y)) {
+          left = Math.max(box[0] + wide, Math.min(box[2] - wide, left));
+          up = Math.max(box[1] + high, Math.min(box[3] - high, up));
+        }
         if (!taken.some(covers)) break;
       }
-      taken.push({ left, up, wide });
+      taken.push({ left, up, wide, high });
       Object.entries({ x, y, left, up, text, colour }).forEach(([key, value]) => data[key].push(value));
     }
     this.layers.pins.data = data;

@@ -43,7 +43,9 @@ function newPlot(options) {
 async function showPlot(plot, host) {
   host.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && hideTooltip());
   host.addEventListener("focusout", hideTooltip);
-  const view = await Bokeh.Plotting.show(plot, host);
+  // Plotting.show would wait for every tile, so a slow tile server would hold up the rest of the page.
+  const views = await Bokeh.embed.add_document_standalone(new Bokeh.Document({ roots: [plot] }), host);
+  const view = views.get_one(plot);
   await view.ready;
   plots.push({ host, view });
 }

@@ -26,7 +26,7 @@ PIN_BOXES = """maps.filter(({ map }) => map.route).map(({ scale, layers: { pins:
 
 
 def ready(page):
-    page.wait_for_selector("body[data-ready]", state="attached", timeout=240_000)
+    page.wait_for_selector("body[data-ready]", state="attached")
 
 
 def card(page, title):
@@ -137,7 +137,7 @@ with sync_playwright() as playwright:
     phone = reader == "on_a_phone"
     size = {"width": 390 if phone else 1200, "height": 850}
     page = playwright.chromium.launch(executable_path=chromium).new_page(viewport=size, has_touch=phone)
-    page.set_default_timeout(120_000)
+    page.set_default_timeout(90_000)
     address, seen = Path(path).as_uri(), {"requests": [], "errors": []}
     page.route("http*://**", lambda route: route.fulfill(body=base64.b64decode(PIXEL), content_type="image/png"))
     page.on("request", lambda request: request.url == address or seen["requests"].append(request.url))

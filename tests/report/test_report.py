@@ -220,11 +220,11 @@ def test_on_a_phone_a_finger_reaches_a_far_station_among_thousands(stations, bro
 
 @pytest.mark.slow
 def test_a_page_with_a_study_asks_only_for_the_tiles_that_were_set(copy_of_prepared, browse):
-    study = "study={name: sweep, seeds: 2, max_epochs: 1, sweep: {learning_rate: [0.001, 0.01]}}"
+    study = "study={name: sweep, seeds: 2, max_epochs: 1, sweep: {window: [2d], width: [32, 64]}}"
     project = copy_of_prepared("model=rnn", study, "report.tiles=http://127.0.0.1:8099/{z}/{x}/{y}.png")
     project.study()
     project.report()
     seen = browse(project, "at_a_glance", requests=True)
     assert all(re.fullmatch(r"http://127.0.0.1:8099/\d+/\d+/\d+.png", url) for url in seen["requests"])
-    assert "By learning_rate" in seen["text"]
+    assert "By width" in seen["text"]
     assert "Higher is better" in seen["text"]

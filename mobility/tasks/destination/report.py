@@ -93,7 +93,7 @@ def _flow_map(inputs: ReportInputs, places: maps.Places, pairs: pd.DataFrame, to
     if len(pairs):
         picture["arcLegend"] = f"{pairs['value'].min():,} to {pairs['value'].max():,} trips"
     caption = f"{len(regions):,} of {total:,} regions, and the {len(pairs):,} busiest pairs, in all periods."
-    caption += " Lines bend to the right of travel."
+    caption += " Lines bend to the right of travel; a chosen region shows its own."
     caption += f" Regions, pairs and hours with fewer than {inputs.min_shared} trips are not drawn." * (
         inputs.min_shared > 1
     )
