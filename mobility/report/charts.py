@@ -73,9 +73,9 @@ def histogram(values: np.ndarray, x_label: str, y_label: str, weights: Any = Non
         counts = np.bincount((values - 1) // step, weights)
         labels = [f"{at * step + 1}" + f"-{(at + 1) * step}" * (step > 1) for at in range(len(counts))]
     else:
-        step = round_up(values.max() / 15)
-        counts = np.bincount((values // step).astype(int), weights)
-        labels = [f"{at * step:g}-{(at + 1) * step:g}" for at in range(len(counts))]
+        width = round_up(values.max() / 15)
+        counts = np.bincount((values // width).astype(int), weights)
+        labels = [f"{at * width:g}-{(at + 1) * width:g}" for at in range(len(counts))]
     return bars(labels, {y_label: counts}, x_label, y_label)
 
 

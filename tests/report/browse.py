@@ -5,6 +5,7 @@ Run as: browse.py CHROMIUM PAGE READER [NAME], where READER is one of the functi
 
 import base64
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -139,7 +140,7 @@ with sync_playwright() as playwright:
     page = playwright.chromium.launch(executable_path=chromium).new_page(viewport=size, has_touch=phone)
     page.set_default_timeout(90_000)
     address, seen = Path(path).as_uri(), {"requests": [], "errors": []}
-    page.route("http*://**", lambda route: route.fulfill(body=base64.b64decode(PIXEL), content_type="image/png"))
+    page.route(re.compile("^http"), lambda route: route.fulfill(body=base64.b64decode(PIXEL), content_type="image/png"))
     page.on("request", lambda request: request.url == address or seen["requests"].append(request.url))
     page.on("pageerror", lambda error: seen["errors"].append(str(error)))
     page.on("console", lambda message: message.type == "error" and seen["errors"].append(message.text))

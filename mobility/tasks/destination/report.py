@@ -38,7 +38,7 @@ def content(inputs: ReportInputs) -> Content:
     ).to_pandas()
     pairs = pairs[pairs["origin"].isin(regions.index) & pairs["to"].isin(regions.index)]
     busiest = pairs[pairs["origin"] != pairs["to"]][:_FLOW_LINES]
-    top = [
+    top: list[list] = [
         [*(Link(regions["label"][end], located.index.get_indexer([end])[0]) for end in ends), f"{trips:,}"]
         for *ends, trips in busiest[["origin", "to", "value"]][:_TOP].itertuples(index=False)
     ]

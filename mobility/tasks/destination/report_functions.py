@@ -62,5 +62,7 @@ def _map(inputs: ReportInputs, places: maps.Places, model: str, legend: list[dic
         view=(4 if len(slots) == 24 else 8) // every,
         details=[model, "hours", "observed"],
     )
-    caption = "Each region's leading function in the time slot. A function is named by its top POI categories, or its peak."
+    caption = (
+        "Each region's leading function in the time slot. A function is named by its top POI categories, or its peak."
+    )
     return Figure(_TITLES[model], caption, picture, wide=True)

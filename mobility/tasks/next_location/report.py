@@ -118,7 +118,8 @@ def _examples(inputs: ReportInputs, shared: pd.DataFrame) -> Iterator[Figure]:
         stops = stops.agg(lon=("lon", "mean"), lat=("lat", "mean"), steps=("step", ",".join))
         route, guesses, stopped = (maps.positions(rows["lon"], rows["lat"]) for rows in (recent, ranked, stops))
         pins = [[at, steps, False] for at, steps in zip(stopped, stops["steps"], strict=True)]
-        arcs, rows = [], []
+        arcs: list[list] = []
+        rows: list[list] = []
         for letter, at, guess in zip(letters, guesses, ranked.to_dict("records"), strict=True):
             place, chance = guess["place_id"], f"{guess['probability']:.0%}"
             pins.append([at, letter, True])

@@ -73,7 +73,8 @@ def visit_figures(inputs: ReportInputs) -> Iterator[Figure]:
         if len(rows := arrivals[arrivals["activity"] == name])
     }
     split = ", ".join(f"{name} {counts.sum() / arrivals['n'].sum():.0%}" for name, counts in series.items())
-    caption = f"Shares of all {arrivals['n'].sum():,} visits: {split}. Home and work are labelled by rule, from the training period."
+    caption = f"Shares of all {arrivals['n'].sum():,} visits: {split}."
+    caption += " Home and work are labelled by rule, from the training period."
     yield Figure("Arrivals through the week", caption, charts.week(series, "visits begun in the hour"), wide=True)
 
 
