@@ -10,10 +10,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 
 import pyarrow as pa
+import pyarrow.parquet as pq
+from deltalake import DeltaTable
 
 from ...core import delta, storage
 from ...core.progress import say
@@ -55,7 +58,7 @@ class Engine:
     def __init__(self, start: Callable[[Engine], SparkSession], server: Server | None, scratch: str) -> None:
         self._start, self._server, self._scratch = start, server, scratch
         self.is_embedded = server is not None
-        self.is_short = False  # whether a local JVM should skip its optimising compiler
+        self.is_short = False  # whether the job is so small that a JVM should skip what is slow to start
         self.under_way: Tasks | None = None
 
     @cached_property
@@ -92,7 +95,17 @@ class Engine:
         """Its rows as stored."""
         return self.read_delta(tables.path(table.name), tables.open(table.name).version())
 
+    def _skips_sparks_delta(self, path: str) -> bool:
+        """Its start costs a short job on the JVM more than copying the rows through this process."""
+        return self.is_short and not self.is_embedded and not storage.is_remote(path)
+
     def read_delta(self, path: str, version: int) -> DataFrame:
+        if self._skips_sparks_delta(path):
+            folder, table = self.scratch_folder(), DeltaTable(path, version)
+            with pq.ParquetWriter(f"{folder}/rows.parquet", schema := pa.schema(table.schema().to_arrow())) as file:
+                for rows in delta.batches(table):
+                    file.write(rows)
+            return self.read_parquet(folder, schema)
         return self.spark.read.format("delta").option("versionAsOf", version).load(self._uri(path))
 
     def write_delta(self, rows: DataFrame, schema: pa.Schema, path: str, append: bool = False) -> None:
@@ -100,6 +113,11 @@ class Engine:
         declared = rows.select(
             *(rows[field.name].cast(field.dataType).alias(field.name) for field in spark_schema(schema))
         )
+        if self._skips_sparks_delta(path):
+            declared.write.parquet(self._uri(folder := f"{self.scratch_folder()}/rows"))
+            files = (pq.ParquetFile(file) for file in sorted(Path(folder).glob("*.parquet")))
+            batches = (batch.cast(schema) for file in files for batch in file.iter_batches())
+            return delta.write(path, pa.RecordBatchReader.from_batches(schema, batches), append)
         if append:
             return declared.write.format("delta").mode("append").save(self._uri(path))
         writer = declared.write.format("delta").mode("overwrite")
