@@ -89,7 +89,7 @@ def describe(status: dict[str, Any]) -> Iterator[str]:
         until = f", on data until {status['champion_data_until']}" * bool(status["champion_data_until"])
         yield f"Champion: version {status['champion']}, trained {status['champion_age_days']:g} days ago{until}"
         if not status["champion_score"]:
-            yield "  It has no later data to be scored on"
+            yield "  The tables hold no later rows that it can be scored on"
     for score in filter(None, (status["champion_score"], status["previous_champion_score"])):
         metric, value = list(score.items())[-1]
         targets = f"{score['targets']:,} later targets, since {score['since'][:10]}"

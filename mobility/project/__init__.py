@@ -142,14 +142,15 @@ class Project:
         """What is stale, the feed's health, and the champion's age and later score. It only reads."""
         from .status import status
 
-        registry = self.config.model and Registry(self.config.name, self.config.mlflow, self.workspace, read_only=True)
-        return status(self.config, self.workspace, registry, None)
+        config = self.config
+        registry = Registry(config.name, config.mlflow, self.workspace, read_only=True) if config.model else None
+        return status(config, self.workspace, registry, None)
 
     def outcome(self) -> dict[str, Any]:
         """As `status`, with the stages that this object has just run, and without loading a model."""
         from .status import status
 
-        return status(self.config, self.workspace, self.config.model and self._registry, self._done)
+        return status(self.config, self.workspace, self._registry if self.config.model else None, self._done)
 
     def promote(self, version: int | str, pin: bool = False) -> None:
         """Make any version the champion. Later runs leave a pinned one alone, until the next `promote`."""

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -137,3 +138,14 @@ def test_ten_days_with_a_new_station_a_thin_day_and_a_late_file(config):
     assert tags(config, "promotion") == ["promoted", *by_version.values()]
     assert "6" in project.model().get_raw_model().regions.ids
     assert all(found["champion_score"] or found["previous_champion_score"] for found in seen)
+
+
+@pytest.mark.slow
+def test_under_spark_submit_stdout_is_one_object(config, loopback_only, user_environment):
+    job = Path(mobility.__file__).parents[1] / "jobs/score.py"
+    submit = ["spark-submit", "--master", "local[1]", "--conf", "spark.ui.enabled=false"]
+    command = [*loopback_only, *submit, job, config, "--json", "--hour", "2024-06-03 08:00"]
+    environment = {**user_environment, "SPARK_LOCAL_IP": "127.0.0.1"}
+    done = subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
+    assert json.loads(done.stdout)["scored"]["rows"] > 30
+    assert "Scoring: done" in (config.parent / "work/run.log").read_text()

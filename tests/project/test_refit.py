@@ -91,6 +91,10 @@ def test_a_model_with_fixed_places_is_refitted_on_the_targets_that_it_can_name(p
 
 
 @pytest.mark.slow
-def test_two_workers_refit_together(bikes, people):
+def test_two_workers_refit_flow_together(bikes):
     check_trips(bikes, "model={name: flow, epochs: 4, draws: 2000}", "ray.workers=2")
+
+
+@pytest.mark.slow
+def test_two_workers_refit_habit_together(people):
     check_habit(people, "ray.workers=2")
