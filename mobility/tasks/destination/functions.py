@@ -9,17 +9,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from sklearn.decomposition import non_negative_factorization
-from sklearn.exceptions import ConvergenceWarning
 
 from .flows import Totals
 from .regions import Regions, mixtures
 from .slots import SLOT_NAMES, by_slot
 
 TOP_CATEGORIES = 10
+UNCLEAR = "unclear"
+_FEWEST_TRIPS = 30  # that start or end in a region
+_LEAST_SHARE = 1 / 3  # of a region in a slot, for a function to name it
 _STARTS, _UPDATES = 8, 200
 _PRIOR_TRIPS = 5  # a slot, which keep a quiet region's profile from being noise
 _PROFILE_WEIGHT = 0.5
+_FEW_POIS = 2
 _STEADY = 0.25  # of a function's mean strength is always there: an office at night is still an office
 _PRESENT = 0.5  # the POI weight near a mean trip's end at which a region is said to have a category
 _TINY = 1e-12
@@ -60,9 +62,16 @@ class Functions:
         }
         return pa.table(list(zip(*rows, strict=True)), schema=pa.schema(types))
 
-    def region_rows(self, model: str, regions: Regions) -> pa.Table:
+    def unclear(self, regions: Regions, train: Totals) -> np.ndarray:
+        """[regions, slots]: where trips are few, no function stands out, or the POIs do not bear the leader out."""
+        thin = (train.arrivals + train.departures).sum(axis=1, keepdims=True) < _FEWEST_TRIPS
+        borne_out = np.take_along_axis(_lift(self.weights, regions), self.shares.argmax(axis=2), axis=1) >= 1
+        return thin | ~borne_out | (self.shares.max(axis=2) < _LEAST_SHARE)
+
+    def region_rows(self, model: str, regions: Regions, train: Totals) -> pa.Table:
         """The `region_functions` table."""
         region, slot, function = np.indices(self.shares.shape).reshape(3, -1)
+        label = np.where(self.unclear(regions, train)[region, slot], -1, function) + 1
         return pa.table(
             {
                 "model": pa.repeat(model, len(region)),
@@ -70,7 +79,7 @@ class Functions:
                 "slot": slot,
                 "slot_name": pa.array(SLOT_NAMES[self.slots]).take(slot),
                 "function": function,
-                "label": pa.array(self.labels(regions)).take(function),
+                "label": pa.array([UNCLEAR, *self.labels(regions)]).take(label),
                 "share": self.shares.ravel().astype(np.float64),
             }
         )
@@ -92,25 +101,40 @@ def _surroundings(regions: Regions) -> np.ndarray:
     return (regions.origin_pois + regions.destination_pois) / 2
 
 
+def _lift(weights: np.ndarray, regions: Regions) -> np.ndarray:
+    """[regions, functions]: the share of a region's POIs in a function's top categories, over the mean region's."""
+    if not len(regions.categories):
+        return np.ones((len(regions), len(weights)))
+    lowest = np.sort(weights, axis=1)[:, -TOP_CATEGORIES:][:, :1]
+    share = mixtures(_surroundings(regions)) @ np.where(weights >= lowest, np.maximum(weights, 0), 0).T
+    return share / (share.mean(axis=0) + _TINY)
+
+
 def find_functions(regions: Regions, train: Totals, count: int, slots: str, seed: int) -> Functions:
     weights = _surroundings(regions).astype(np.float64)
     # Soft document frequency, so that it means the same for counts of POIs and for any popularity weights.
     spread = mixtures(weights.T)
     regions_with = np.exp(-np.sum(spread * np.log(spread + _TINY), axis=1))
-    words = _unit(np.sqrt(weights) * np.log((1 + len(regions)) / regions_with))
+    words = _unit(weights * np.log((1 + len(regions)) / regions_with))
     traffic = [by_slot(counts, slots) for counts in (train.arrivals, train.departures)]
     profiles = _unit(_excess(np.hstack(traffic)))
-    loads, parts = _factorise(np.hstack([words, _PROFILE_WEIGHT * profiles]), count, seed)
+    rows = np.hstack([words, _PROFILE_WEIGHT * profiles])
+    # A small district must not lose its function to the noise of a large one, or of regions with a POI or two.
+    found = weights.sum(axis=1, keepdims=True)
+    sure = found / (found + _FEW_POIS) if len(regions.categories) else 1
+    alike = _unit(rows) @ _unit(rows).sum(axis=0)[:, None]
+    loads, parts = _factorise(rows * sure / np.sqrt(1 + alike), count, seed)
     order = np.argsort(-(loads * parts.sum(axis=1)).sum(axis=0), kind="stable")
-    loads, parts = (loads * parts.sum(axis=1))[:, order], parts[order]
+    loads, categories = (loads * parts.sum(axis=1))[:, order], mixtures(parts[order, : len(regions.categories)])
 
     # Share each region's trips in each slot among its functions, by when those functions are busy elsewhere.
-    ends, loads = traffic[0] + traffic[1], mixtures(loads + _TINY)
+    # Busy at a function's hours is not enough: a park among shops lacks their POIs.
+    ends, loads = traffic[0] + traffic[1], mixtures(loads * _lift(categories, regions) + _TINY)
     rhythms = np.ones((count, ends.shape[1]))
     for _ in range(_UPDATES // 10):
         rhythms = mixtures(rhythms * (loads.T @ (mixtures(ends) / (loads @ rhythms + _TINY))) + _TINY)
     shares = mixtures(loads[:, None, :] * (rhythms.T + _STEADY / ends.shape[1]))
-    return Functions(mixtures(parts[:, : len(regions.categories)]), shares, slots)
+    return Functions(categories, shares, slots)
 
 
 def _excess(counts: np.ndarray) -> np.ndarray:
@@ -125,6 +149,9 @@ def _unit(rows: np.ndarray) -> np.ndarray:
 
 def _factorise(matrix: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Non-negative [rows, count] and [count, columns], the best of several starts."""
+    from sklearn.decomposition import non_negative_factorization  # slow to import, and the report needs none
+    from sklearn.exceptions import ConvergenceWarning
+
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         starts = [
             non_negative_factorization(

@@ -158,7 +158,7 @@ def _describe_regions(model: Forecaster, dataset: Dataset, out: Path) -> dict[st
         found[settings.name] = Functions(*own, settings.function_slots)
     tables = {
         "functions": pa.concat_tables(of.category_rows(name, regions) for name, of in found.items()),
-        "region_functions": pa.concat_tables(of.region_rows(name, regions) for name, of in found.items()),
+        "region_functions": pa.concat_tables(of.region_rows(name, regions, train) for name, of in found.items()),
         "region_vectors": region_vectors(model, train),
     }
     for name, rows in tables.items():

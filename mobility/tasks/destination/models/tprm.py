@@ -42,32 +42,33 @@ class Tprm(NeuralForecaster):
         size, slots, width = len(regions), len(SLOT_NAMES[settings.slots]), settings.width
         z = np.pad(mixtures(regions.destination_pois), ((0, 2), (0, 0)))
         self.register_buffer("z", torch.tensor(z), persistent=False)
-        # W_reg is the sum of these three: most pairs of a region and a slot have few trips of their own.
-        self.of_region = nn.Parameter(0.1 * torch.randn(size, 1, width))
+        # W_reg adds these three to the region's own Z · W_poi, so that dimension k is function k in both.
+        # Most pairs of a region and a slot have few trips of their own.
+        self.of_region = nn.Parameter(torch.zeros(size, 1, width))
         self.of_slot = nn.Parameter(0.1 * torch.randn(1, slots, width))
         self.of_both = nn.Parameter(torch.zeros(size, slots, width))
         self.w_poi = nn.Parameter(0.1 * torch.randn(len(regions.categories), width))
         self.of_destination = nn.Parameter(torch.zeros(size + 2, width))
         self.start = nn.Parameter(torch.zeros(width))
-        self.entry = nn.Linear(3 * width, width)
+        self.entry = nn.Linear(2 * width, width)
         self.recurrence = nn.Linear(width, width, bias=False)
         self.out = nn.Linear(width, size)  # equation 2
 
     @property
     def w_reg(self) -> Tensor:  # [regions, slots, width]
-        return self.of_region + self.of_slot + self.of_both
+        return (self.z[:-2] @ self.w_poi)[:, None] + self.of_region + self.of_slot + self.of_both
 
     def parameter_groups(self) -> list[dict[str, object]]:
-        thin = [self.of_both, self.of_destination]
+        thin = [self.of_region, self.of_both, self.of_destination]
         rest = [weight for weight in self.parameters() if not any(weight is other for other in thin)]
         return [{"params": thin}, {"params": rest, "weight_decay": 0.0}]
 
     def forward(self, origin: Tensor, hour: Tensor, previous: Tensor, real: Tensor) -> Tensor:
         """[batch] and three of [batch, steps] -> states [batch, steps, width]. Padding is skipped."""
         slot, origin = self.slot_of_hour[hour], origin[:, None]
-        w_reg = self.of_region[origin, 0] + self.of_slot[0, slot] + self.of_both[origin, slot]
-        last_trip = torch.cat([self.of_destination, self.z @ self.w_poi], dim=1)[previous]
-        entries = self.entry(torch.cat([w_reg, last_trip], dim=2))
+        of_pois = self.z @ self.w_poi
+        w_reg = of_pois[origin] + self.of_region[origin, 0] + self.of_slot[0, slot] + self.of_both[origin, slot]
+        entries = self.entry(torch.cat([w_reg, (of_pois + self.of_destination)[previous]], dim=2))
         states = [self.start.expand(len(origin), -1)]
         for entry, is_real in zip(entries.unbind(1), real[:, :, None].unbind(1), strict=True):
             states.append(torch.where(is_real, torch.tanh(entry + self.recurrence(states[-1])), states[-1]))
@@ -126,6 +127,10 @@ class Tprm(NeuralForecaster):
         return [vectors.detach().cpu().numpy() for vectors in (self.w_reg.mean(dim=1), self.out.weight)]
 
     def functions(self, slots: str) -> tuple[np.ndarray, np.ndarray]:
-        hourly = self.w_reg.softmax(dim=2)[:, self.slot_of_hour].detach().cpu().numpy()
+        # A dimension's zero and scale could as well be in the entry layer, so they are taken out.
+        w_reg, common = (self.w_reg - self.w_reg.mean(dim=0)).detach(), self.z[:-2].mean(dim=0)
+        hourly = (w_reg / w_reg.std(dim=(0, 1)).clamp_min(1e-9)).softmax(dim=2)[:, self.slot_of_hour].cpu().numpy()
+        # A rare category's weight is mostly noise.
+        w_poi = (self.w_poi - common @ self.w_poi).detach() * common[:, None].sqrt()
         members = mixtures(np.eye(len(SLOT_NAMES[slots]))[SLOT_OF_HOUR[slots]].T)
-        return self.w_poi.detach().cpu().numpy().T, members @ hourly
+        return w_poi.cpu().numpy().T, members @ hourly
