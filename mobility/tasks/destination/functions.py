@@ -14,7 +14,7 @@ from .flows import Totals
 from .regions import Regions, mixtures
 from .slots import SLOT_NAMES, by_slot
 
-TOP_CATEGORIES = 10
+TOP_CATEGORIES, _LABEL_CATEGORIES = 10, 3
 UNCLEAR = "unclear"
 _FEWEST_TRIPS = 30  # that start or end in a region
 _LEAST_SHARE = 1 / 3  # of a region in a slot, for a function to name it
@@ -41,7 +41,7 @@ class Functions:
     def labels(self, regions: Regions) -> list[str]:
         """The first three categories; without POIs, the slot in which it is strongest."""
         if len(regions.categories):
-            return [", ".join(regions.categories[top[:3]]) for top in self.top]
+            return [", ".join(regions.categories[top[:_LABEL_CATEGORIES]]) for top in self.top]
         return [f"strongest {SLOT_NAMES[self.slots][slot]}" for slot in self.shares.sum(axis=0).argmax(axis=0)]
 
     def category_rows(self, model: str, regions: Regions) -> pa.Table:
@@ -65,7 +65,8 @@ class Functions:
     def unclear(self, regions: Regions, train: Totals) -> np.ndarray:
         """[regions, slots]: where trips are few, no function stands out, or the POIs do not bear the leader out."""
         thin = (train.arrivals + train.departures).sum(axis=1, keepdims=True) < _FEWEST_TRIPS
-        borne_out = np.take_along_axis(_lift(self.weights, regions), self.shares.argmax(axis=2), axis=1) >= 1
+        fits = (_lift(self.weights, regions) >= 1) & (_lift(self.weights, regions, _LABEL_CATEGORIES) >= 0.5)
+        borne_out = np.take_along_axis(fits, self.shares.argmax(axis=2), axis=1)
         return thin | ~borne_out | (self.shares.max(axis=2) < _LEAST_SHARE)
 
     def region_rows(self, model: str, regions: Regions, train: Totals) -> pa.Table:
@@ -101,11 +102,11 @@ def _surroundings(regions: Regions) -> np.ndarray:
     return (regions.origin_pois + regions.destination_pois) / 2
 
 
-def _lift(weights: np.ndarray, regions: Regions) -> np.ndarray:
+def _lift(weights: np.ndarray, regions: Regions, top: int = TOP_CATEGORIES) -> np.ndarray:
     """[regions, functions]: the share of a region's POIs in a function's top categories, over the mean region's."""
     if not len(regions.categories):
         return np.ones((len(regions), len(weights)))
-    lowest = np.sort(weights, axis=1)[:, -TOP_CATEGORIES:][:, :1]
+    lowest = np.sort(weights, axis=1)[:, -top:][:, :1]
     share = mixtures(_surroundings(regions)) @ np.where(weights >= lowest, np.maximum(weights, 0), 0).T
     return share / (share.mean(axis=0) + _TINY)
 

@@ -1,11 +1,14 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from mobility.core.geometry import distance_m
+from mobility.learning.job import Job, Worker
 from mobility.sources.synthetic.city import ZONES, to_lon_lat
-from mobility.tasks.destination.functions import Functions
+from mobility.tasks.destination.flows import Flows
+from mobility.tasks.destination.functions import Functions, find_functions
 from mobility.tasks.destination.regions import Regions
 
 
@@ -28,6 +31,44 @@ def test_a_planted_zone_is_recovered_as_a_function_with_its_categories(taxis, tr
     assert set(top[: len(ZONES[kind].categories)]) == set(ZONES[kind].categories)
     all_day = run.table("region_functions").groupby(["region_id", "function"])["share"].mean().unstack()
     assert set(all_day.index[all_day[function] > 0.5]) <= set(regions_in(taxis, kind, margin_m=300))
+
+
+def leaders(shares):
+    return shares.loc[shares.groupby(["region_id", "slot"])["share"].idxmax()]
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_each_district_gets_its_own_function_and_a_thin_region_none(taxis, seed):
+    regions = Regions.read(taxis.tables)
+    train = Flows.read(Job(taxis.tables, None, "UTC", seed, None), regions, Worker()).totals["train"]
+    train.arrivals[0], train.departures[0] = 29 * np.eye(1, 168), 0
+    rows = find_functions(regions, train, len(ZONES), "paper", seed).region_rows("nmf", regions, train).to_pandas()
+    assert set(rows["label"][rows["region_id"] == regions.ids[0]]) == {"unclear"}
+    rows = leaders(rows)
+    for kind, zone in ZONES.items():
+        labels = rows["label"][rows["region_id"].isin(regions_in(taxis, kind))]
+        (label,) = set(labels) - {"unclear"}
+        assert set(label.split(", ")) <= set(zone.categories)
+        assert (labels == label).mean() > 0.75
+
+
+def test_tprms_labels_name_what_is_in_the_regions_that_they_lead(taxis, trained):
+    rows = leaders(trained("tprm").table("region_functions").query("model == 'tprm'"))
+    first = trained("tprm").table("functions").query("model == 'tprm' and rank == 1").set_index("function")["category"]
+    right = [
+        first[rows["function"][rows["region_id"].isin(regions_in(taxis, kind))]].isin(zone.categories).mean()
+        for kind, zone in ZONES.items()
+    ]
+    assert np.mean(right) > 0.5  # a sixth by chance, with the unclear ones counted too
+
+
+def test_a_label_that_a_regions_pois_do_not_bear_out_is_unclear():
+    pois, blank, trips = np.array([[9.0, 0], [0, 9], [0, 0], [9, 0]]), np.zeros(4), np.ones((4, 168))
+    regions = Regions(blank, blank, blank, blank, np.array(["Mall", "Park"]), pois, pois)
+    shares = np.array([[[0.7, 0.1, 0.1, 0.1]]] * 3 + [[[0.28, 0.24, 0.24, 0.24]]])
+    functions = Functions(np.array([[1.0, 0], [0, 1], [0, 1], [0, 1]]), shares, "paper")
+    train = SimpleNamespace(arrivals=trips, departures=trips)
+    assert functions.unclear(regions, train)[:, 0].tolist() == [False, True, True, True]
 
 
 def test_every_region_has_a_whole_mixture_in_every_slot_by_both_methods(trained):

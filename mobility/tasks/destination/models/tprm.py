@@ -12,6 +12,8 @@ from ..settings import TprmSettings
 from ..slots import SLOT_NAMES, SLOT_OF_HOUR
 from .neural import NeuralForecaster
 
+_POI_SCALE = 5  # of W_poi, beside the free parts of W_reg
+
 
 class Equation3(torch.autograd.Function):
     """The summed binary cross-entropy of a softmax against the one-hot truth.
@@ -47,12 +49,16 @@ class Tprm(NeuralForecaster):
         self.of_region = nn.Parameter(torch.zeros(size, 1, width))
         self.of_slot = nn.Parameter(0.1 * torch.randn(1, slots, width))
         self.of_both = nn.Parameter(torch.zeros(size, slots, width))
-        self.w_poi = nn.Parameter(0.1 * torch.randn(len(regions.categories), width))
+        self.of_category = nn.Parameter(0.1 * torch.randn(len(regions.categories), width))
         self.of_destination = nn.Parameter(torch.zeros(size + 2, width))
         self.start = nn.Parameter(torch.zeros(width))
         self.entry = nn.Linear(2 * width, width)
         self.recurrence = nn.Linear(width, width, bias=False)
         self.out = nn.Linear(width, size)  # equation 2
+
+    @property
+    def w_poi(self) -> Tensor:  # [categories, width]: each category is shared out among the functions
+        return _POI_SCALE * self.of_category.softmax(dim=1)
 
     @property
     def w_reg(self) -> Tensor:  # [regions, slots, width]
@@ -127,10 +133,10 @@ class Tprm(NeuralForecaster):
         return [vectors.detach().cpu().numpy() for vectors in (self.w_reg.mean(dim=1), self.out.weight)]
 
     def functions(self, slots: str) -> tuple[np.ndarray, np.ndarray]:
-        # A dimension's zero and scale could as well be in the entry layer, so they are taken out.
+        # A dimension's zero could as well be in the entry layer's bias, so it is taken out.
         w_reg, common = (self.w_reg - self.w_reg.mean(dim=0)).detach(), self.z[:-2].mean(dim=0)
-        hourly = (w_reg / w_reg.std(dim=(0, 1)).clamp_min(1e-9)).softmax(dim=2)[:, self.slot_of_hour].cpu().numpy()
-        # A rare category's weight is mostly noise.
-        w_poi = (self.w_poi - common @ self.w_poi).detach() * common[:, None].sqrt()
+        hourly = (w_reg / w_reg.std().clamp_min(1e-9)).softmax(dim=2)[:, self.slot_of_hour].cpu().numpy()
+        # Beyond an even share, and less for a rare category, whose shares are mostly noise.
+        w_poi = (self.w_poi - self.w_poi.mean()).detach() * common[:, None].sqrt()
         members = mixtures(np.eye(len(SLOT_NAMES[slots]))[SLOT_OF_HOUR[slots]].T)
         return w_poi.cpu().numpy().T, members @ hourly
