@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..core.progress import say, step
 from ..core.tables import Tables
 from ..core.task import Predictor
 from ..core.workspace import Workspace, fingerprint
-from ..engines.mlflow.registry import Registry
+from ..engines.mlflow.registry import Registry, load_served
 from ..tasks import TASKS
 from ..version import __version__
 
@@ -42,10 +43,10 @@ def report(config: Config, workspace: Workspace, registry: Callable[[], Registry
     config = config.as_prepared(tables.manifest.settings)
 
     def predictor() -> Predictor:
-        with TemporaryDirectory() as scratch:
-            return task.predictor(registry().folder_of(training["run_id"], scratch))
+        folder = Path(registry().client.download_artifacts(training["run_id"], "model", scratch))
+        return load_served(folder).get_raw_model()  # by its own code, which may be an earlier release's
 
-    with step("Report"):
+    with step("Report"), TemporaryDirectory() as scratch:
         from ..report.page import render_page
         from ..report.parts import ReportInputs
 
