@@ -24,8 +24,9 @@ def main(config: str, *overrides: str) -> None:
     for place, (lon, lat, radius_m, slots) in PLACES.items():
         there = (distance_m(shares["lon"], shares["lat"], lon, lat) < radius_m) & shares["slot_name"].str.match(slots)
         for model, rows in shares[there].groupby("model"):
-            means = rows.groupby("label")["share"].mean()
-            print(f"{place}: {model}: {means.idxmax()} ({means.max():.0%})")
+            means, unclear = rows.groupby("function")["share"].mean(), (rows["label"] == "unclear").mean()
+            print(f"{place}: {model}: function {means.idxmax()} ({means.max():.0%}); {unclear:.0%} unclear")
+    print("Unclear in all:", (shares["label"] == "unclear").groupby(shares["model"]).mean().round(2).to_dict())
 
 
 if __name__ == "__main__":
