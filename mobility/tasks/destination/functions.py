@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from sklearn.decomposition import non_negative_factorization
+from sklearn.exceptions import ConvergenceWarning
 
 from .flows import Totals
 from .regions import Regions, mixtures
@@ -150,9 +152,6 @@ def _unit(rows: np.ndarray) -> np.ndarray:
 
 def _factorise(matrix: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Non-negative [rows, count] and [count, columns], the best of several starts."""
-    from sklearn.decomposition import non_negative_factorization  # slow to import, and the report needs none
-    from sklearn.exceptions import ConvergenceWarning
-
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         starts = [
             non_negative_factorization(
