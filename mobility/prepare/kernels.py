@@ -5,13 +5,14 @@ They are plain loops into arrays that the caller made, since array expressions a
 """
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
 
 from ..core.geometry import METRES_PER_DEGREE, distance_m
 
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
 _distance_m = numba.njit(distance_m)
 _LONGEST_SPIKE = 3  # fixes
 _SMALLEST_JUMP_M = 200.0
