@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import yaml
-from pydantic import BaseModel, Field, SerializeAsAny, ValidationError
+from pydantic import BaseModel, Field, SerializeAsAny, ValidationError, model_validator
 
 from .core import storage
 from .core.task import Task
@@ -37,6 +37,12 @@ class Config(Preparation):
     study: StudySettings = StudySettings()
     report: ReportSettings = ReportSettings()
     file: str | None = Field(default=None, exclude=True)
+
+    @model_validator(mode="after")
+    def _has_the_tasks_input(self) -> Self:
+        if not any(getattr(self.input, key) for key in TASKS[self.task].inputs):
+            raise ValueError(f"task: {self.task} reads input.{' or input.'.join(TASKS[self.task].inputs)}")
+        return self
 
     def trained_model(self) -> ModelSettings:
         if self.model is None:

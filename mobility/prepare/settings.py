@@ -84,7 +84,7 @@ class PrivacyRules(Settings):
 class Preparation(Settings):
     """The part of a config that decides the tables."""
 
-    task: Literal["next-location", "destination"] = "next-location"
+    task: str = "next-location"
     timezone: str
     seed: NonNegativeInt = 0
     input: InputSettings
@@ -110,14 +110,12 @@ class Preparation(Settings):
 
     @model_validator(mode="after")
     def _has_the_inputs_it_needs(self) -> Self:
-        if (self.task == "destination") != (self.input.trips is not None):
-            raise ValueError("task: destination reads input.trips; next-location reads input.fixes or input.visits")
         for key, method in (("places", self.places.method), ("regions", self.regions.method)):
             needed = {"blocks": "roads", "polygons": "zones"}.get(method)
             if needed and getattr(self.input, needed) is None:
                 raise ValueError(f"{key}.method: {method} needs input.{needed}")
         if self.trips.split_each_hour and (self.split.validation_from or self.split.train_days):
             raise ValueError("trips.split_each_hour takes the split's shares, not dates or days")
-        if self.task == "destination" and self.split.by == "user":
+        if self.input.trips and self.split.by == "user":
             raise ValueError("trips have no users, so they cannot be split by: user")
         return self
