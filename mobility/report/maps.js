@@ -260,7 +260,7 @@ class PlaceMap {
     this.inView.value = `${plain(seen)} of ${plain(places.names.length)} ${places.noun}s are in view.`;
     if (!classes) return;
     // An outline too small to see gets a dot, unless there are so many that they merge.
-    const speck = (outlined.length > 1000 ? 1 : 7) * scale;
+    const speck = (outlined.length > 300 ? 1 : 7) * scale;
     const dotted = [...classes.keys()].filter((place) => !(extents[place][2] - extents[place][0] > speck)).reverse();
     // White edges would wash small outlines out.
     if (outlined.length) this.areas.line_alpha = Number(extents[outlined[0]][2] - extents[outlined[0]][0] > 8 * scale);

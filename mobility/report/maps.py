@@ -96,9 +96,9 @@ class Places:
     def _frame(self) -> np.ndarray:
         """West, south, east and north of the bulk of the places. Where they are few, only the far-flung are left."""
         points, few = np.column_stack(mercator(self.rows["lon"], self.rows["lat"])), len(self.rows) <= _FEW_PLACES
-        weights = np.sqrt(np.asarray(next(iter(self.counts.values())), float) + 1)
+        weights = np.sum(list(self.counts.values()), axis=0) + 1
         low, high = np.quantile(points, [0.05, 0.95], axis=0, weights=weights, method="inverted_cdf")
-        reach = max(np.max(high - low) * (3 if few else 0.3), 1000)
+        reach = max(np.max(high - low) * (3 if few else 0.5), 1000)
         near = points[np.all((points >= low - reach) & (points <= high + reach), axis=1)]
         return np.concatenate([near.min(axis=0), near.max(axis=0)])
 
