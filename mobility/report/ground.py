@@ -90,7 +90,7 @@ def _nearest(points: pd.Series, shapes: pd.DataFrame, within_m: float) -> pd.Ser
 
 
 def _from_centre(places: pd.DataFrame) -> pd.Series:
-    lon, lat = places["lon"].median(), places["lat"].median()
+    lon, lat = places[["lon", "lat"]][: max(len(places) // 10, 10)].median()  # of the busiest
     east, north = np.subtract(mercator(places["lon"], places["lat"]), np.array(mercator([lon], [lat])))
     away_km = np.hypot(east, north) * np.cos(np.radians(lat)) / 1000
     ways = _COMPASS[np.round(np.arctan2(east, north) / (np.pi / 4)).astype(int) % 8]

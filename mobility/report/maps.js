@@ -15,6 +15,7 @@ const [outlineX, outlineY] = [0, 1].map((axis) =>
 const [groundX, groundY] = [0, 1].map((axis) => places?.ground.flatMap((steps) => [...along(steps, axis), NaN]));
 const outlined = places && [...places.names.keys()].filter((place) => outlineX[place].length);
 const extents = outlineX?.map((xs, place) => bounds(xs.flat(2), outlineY[place].flat(2)));
+const CROWDED = places && places.names.length + groundX.length / 20 > 1500;
 
 function bounds(xs, ys) {
   const [least, most] = [Math.min, Math.max].map((pick, side) => (values) =>
@@ -112,7 +113,7 @@ class PlaceMap {
     this.fit(this.frame);
     this.update();
     this.listen();
-    await showPlot(plot, this.host);
+    this.plotView = await showPlot(plot, this.host);
     await Promise.all(this.details?.parts.map(({ shown }) => shown) ?? []);
   }
 
@@ -158,15 +159,23 @@ class PlaceMap {
   listen() {
     const { plot, host } = this;
     plot.on_event("mousemove", ({ x, y, sx, sy }) => this.tell(x, y, sx, sy));
-    plot.on_event("panstart", hideTooltip);
+    plot.on_event("panstart", () => (this.dragging = true));
+    plot.on_event("panend", () => {
+      this.dragging = false;
+      this.settle();
+    });
     plot.on_event("tap", ({ x, y, sx, sy }) => {
       if (this.details) choose((this.framed = this.placeAt(x, y)));
       this.tell(x, y, sx, sy);
     });
-    plot.y_range.change.connect(() => {
+    const moved = () => {
+      if (this.looking) return;
+      hideTooltip();
+      if (CROWDED && this.plotView) this.slide();
       clearTimeout(this.settling);
-      this.settling = setTimeout(() => this.settle(), 80);
-    });
+      if (!this.dragging) this.settling = setTimeout(() => this.settle(), 200);
+    };
+    [plot.x_range, plot.y_range].forEach((range) => range.change.connect(moved));
     // Until the map is clicked, the wheel goes on scrolling the page.
     const passOn = (event) => host.matches(":focus-within") || event.ctrlKey || event.stopPropagation();
     host.addEventListener("wheel", passOn, { capture: true, passive: true });
@@ -188,9 +197,23 @@ class PlaceMap {
     }).observe(host);
   }
 
+  // While the reader drags or zooms, a still of the map moves, which takes no longer for 10,000 regions than for ten.
+  slide() {
+    if (!this.still) {
+      this.still = element("div", { className: "still" }, this.plotView.export().canvas);
+      this.host.append(this.still);
+      this.plot.renderers.forEach((renderer) => (renderer.visible = false));
+    }
+    const [{ box, scale }, [west, , east, north]] = [this, this.settled];
+    const shift = `${(west - box[0]) / scale}px, ${(box[3] - north) / scale}px`;
+    this.still.style.transform = `translate(${shift}) scale(${(east - west) / (box[2] - box[0])})`;
+  }
+
   look(x, y, scale) {
+    this.looking = true;
     this.plot.x_range.setv({ start: x - (scale * this.width) / 2, end: x + (scale * this.width) / 2 });
     this.plot.y_range.setv({ start: y - (scale * this.height) / 2, end: y + (scale * this.height) / 2 });
+    this.looking = false;
     this.settle();
   }
 
@@ -254,7 +277,10 @@ class PlaceMap {
 
   // All that depends on where the map looks.
   settle() {
-    const { box, scale, layers, map, classes } = this;
+    const { box, scale, layers, map, classes, still } = this;
+    Object.assign(this, { settled: box, still: null });
+    this.plot.renderers.forEach((renderer) => (renderer.visible = true));
+    if (still) setTimeout(() => still.remove(), 60); // once Bokeh has painted
     this.metres.setv({ start: 0, end: (box[2] - box[0]) / Math.cosh((box[1] + box[3]) / 2 / 6378137) });
     const seen = places.centres.filter(([x, y]) => within(box, x, y)).length;
     this.inView.value = `${plain(seen)} of ${plain(places.names.length)} ${places.noun}s are in view.`;
@@ -309,6 +335,7 @@ class PlaceMap {
   }
 
   tell(x, y, sx, sy) {
+    if (this.still || this.dragging) return hideTooltip();
     const place = this.placeAt(x, y);
     const near = ({ xs, ys }) => xs.some((at, step) => Math.hypot(at - x, ys[step] - y) < 5 * this.scale);
     const arc = this.arcs.find(near)?.text;

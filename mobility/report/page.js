@@ -46,8 +46,8 @@ async function showPlot(plot, host) {
   // Plotting.show would wait for every tile, so a slow tile server would hold up the rest of the page.
   const views = await Bokeh.embed.add_document_standalone(new Bokeh.Document({ roots: [plot] }), host);
   const view = views.get_one(plot);
-  await view.ready;
   plots.push({ host, view });
+  return view;
 }
 
 // The reader's choices live in the history entry, and the controls follow them, so that Back brings back both.
@@ -86,7 +86,7 @@ addEventListener("DOMContentLoaded", async () => {
   });
   for (const picture of pictures) {
     await picture.show();
-    await new Promise(setTimeout); // so that the page answers meanwhile
+    await new Promise((resume) => setTimeout(resume, 20)); // so that it is painted, and the page answers meanwhile
   }
   document.body.dataset.ready = "";
 });

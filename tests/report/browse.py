@@ -121,6 +121,14 @@ def on_a_phone(page, name):
     page.touchscreen.tap(x + 12, y + 12)
     yield "tooltip", tooltip(page)
     yield "tapped", figure.locator("h4").inner_text()
+    before = page.evaluate("maps[0].box")
+    page.mouse.move(x, y)
+    page.mouse.down()
+    page.mouse.move(x - 60, y, steps=3)
+    page.wait_for_selector(".still", state="attached")
+    page.mouse.up()
+    page.wait_for_selector(".still", state="detached")
+    yield "dragged_east", page.evaluate("maps[0].box")[0] > before[0]
     yield "smallest_button", min(min(box["width"], box["height"]) for box in boxes(figure, ".buttons button"))
     yield "narrowest_chart", min(box["width"] for box in boxes(page, ".chart:visible"))
 

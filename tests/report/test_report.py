@@ -214,6 +214,7 @@ def test_on_a_phone_a_finger_reaches_a_far_station_among_thousands(stations, bro
         f"{n} of 2,999 regions are in view." for n in ("2,998", "2,999")
     )
     assert (seen["tapped"], seen["tooltip"].splitlines()[0]) == (MARKUP, MARKUP)
+    assert seen["dragged_east"]
     assert seen["smallest_button"] >= 44
     assert seen["narrowest_chart"] > 320
 
