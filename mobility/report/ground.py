@@ -51,7 +51,9 @@ class Ground:
                 near = near.where(near.notna(), self._typical_pois(pois, places.index.name).reindex(near.index))
             ways, names = _from_centre(located)[nameless.index], "Near " + near.astype("string")[nameless.index]
             names = names.mask(names.duplicated(keep=False), names + " (" + ways + " of centre)")
-            names = names.fillna(ways + " of the centre").replace(r"^0\.0 km \w+ of", "At", regex=True)
+            names = names.fillna(ways + " of the centre").replace(
+                {r"^0\.0 km \w+ of": "At", r"\(0\.0 km \w+ of ": "("}, regex=True
+            )
             labels[names.index] = names + self._districts(nameless)
         labels = labels.where(labels.notna(), places.index.to_series()).str[:_LONGEST_NAME]
         repeat = labels.groupby(labels).cumcount()
