@@ -1,9 +1,7 @@
 """The report stage: gathers what the page is about, and logs the page with its run."""
 
 import json
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -48,7 +46,7 @@ def report(config: Config, workspace: Workspace, registry: Callable[[], Registry
         folder = Path(registry().client.download_artifacts(training["run_id"], "model", scratch))
         return load_served(folder).get_raw_model()  # by its own code, which may be an earlier release's
 
-    with step("Report"), _scratch_for_code() as scratch:
+    with step("Report"), TemporaryDirectory() as scratch:
         from ..report.page import render_page
         from ..report.parts import ReportInputs
 
@@ -61,18 +59,6 @@ def report(config: Config, workspace: Workspace, registry: Callable[[], Registry
             registry().client.log_artifact(training["run_id"], str(workspace.report))
     say(f"  {workspace.report}")
     return True
-
-
-@contextmanager
-def _scratch_for_code() -> Iterator[str]:
-    """What was imported from it goes with it; else the next model with that code would look there for more."""
-    with TemporaryDirectory() as scratch:
-        try:
-            yield scratch
-        finally:
-            for name, module in list(sys.modules.items()):
-                if name.startswith("mobility_model_") and (module.__file__ or "").startswith(scratch):
-                    del sys.modules[name]
 
 
 def _studies(workspace: Workspace, prepared: str) -> dict[str, Any]:

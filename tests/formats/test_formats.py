@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import shutil
+import sys
 import tarfile
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import mobility
 from mobility import MobilityError
 from mobility.cli.demo import write_people, write_trips
 from mobility.core.manifest import Manifest
+from mobility.engines.mlflow.registry import load_served
 from mobility.tasks import load_predictor
 from mobility.version import FORMAT_VERSION
 
@@ -127,3 +129,12 @@ def test_a_migration_cut_short_at_any_point_loses_nothing(spark, stored, name, t
     project.prepare()
     assert project.tables.digest() != then.tables.digest()
     assert project.model().get_raw_model().card.model == then.model().get_raw_model().card.model
+
+
+def test_an_old_model_loads_again_after_its_first_download_is_deleted(stored, tmp_path):
+    registry, asked = mobility.open(stored / "people.yaml")._registry, pd.read_csv(stored / "people-asked.csv")
+    for module in [module for module in sys.modules if module.startswith("mobility_model_")]:
+        del sys.modules[module]
+    load_served(registry.download(None, tmp_path / "first"))
+    shutil.rmtree(tmp_path / "first")
+    assert len(load_served(registry.download("models:/synthetic-people/1")).predict(asked))

@@ -287,7 +287,7 @@ def load_folder(folder: Path) -> PyFuncModel:
     import mlflow.pyfunc
 
     with loading(folder):
-        _flavor(folder)
+        _unload_if_gone(_flavor(folder)["loader_module"])
         return mlflow.pyfunc.load_model(str(folder), suppress_warnings=True)
 
 
@@ -295,11 +295,20 @@ def load_served(folder: Path) -> Any:
     """What a PyFuncModel wraps, with its `predict` and `get_raw_model`: by MLflow's format, but without MLflow."""
     with loading(folder):
         flavor = _flavor(folder)
+        _unload_if_gone(flavor["loader_module"])
         sys.path.insert(0, code := str(folder / flavor["code"]))
         try:
             return import_module(flavor["loader_module"])._load_pyfunc(str(folder / flavor["data"]))
         finally:
             sys.path.remove(code)
+
+
+def _unload_if_gone(module: str) -> None:
+    """The same code may have been imported from a download that is now deleted, and could import no more of itself."""
+    package = module.partition(".")[0]
+    if (loaded := sys.modules.get(package)) and not Path(loaded.__path__[0]).exists():
+        for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+            del sys.modules[name]
 
 
 @contextmanager
