@@ -38,7 +38,7 @@ def through_each_door(config: Path, *score: str) -> Iterator[Case]:
     yield Case("prepare", "CLI", ("mobility", "prepare", config))
     yield Case("prepare", "spark-submit", (*SUBMIT, ROOT / "jobs/prepare.py", config, second))
     yield Case("train", "CLI, in process", ("mobility", "train", config))
-    yield Case("train", "Ray", (PYTHON, ROOT / "ray_train/train.py", config, second))
+    yield Case("train", "Ray, two workers", (PYTHON, ROOT / "ray_train/train.py", config, second, "ray.workers=2"))
     yield Case("report", "CLI", ("mobility", "report", config))
     yield Case("run again", "CLI", ("mobility", "run", config))
     if not queries.exists() and mobility.open(config).tables.has("quality"):
