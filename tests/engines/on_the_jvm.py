@@ -26,6 +26,6 @@ with (
         else:
             config, method, arguments = step
             # Small inputs would never reach Spark's own Delta reader and writer.
-            runner._SHORT_ROWS = dict.fromkeys(SHORT_ROWS, 0) if config["name"].endswith("-h3") else SHORT_ROWS
+            runner._SHORT_ROWS = dict.fromkeys(SHORT_ROWS, 0) if config.get("name", "").endswith("-h3") else SHORT_ROWS
             getattr(mobility.open(config), method)(**arguments)
     assert engine.spark.conf.get("mobility.sedona", None)

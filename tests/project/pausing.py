@@ -4,6 +4,7 @@ A moment is a pattern for a line of output, or for a file that is about to be pu
 """
 
 import re
+import signal
 import sys
 import threading
 import time
@@ -22,6 +23,7 @@ def note(event):
             time.sleep(600)
 
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it ignored
 sys.stderr.write = lambda text: (write(text), note(text))[0]
 sys.addaudithook(lambda event, arguments: event == "os.rename" and note(str(arguments[1])))
 app()
