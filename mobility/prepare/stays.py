@@ -178,7 +178,10 @@ class _Analysis:
         return {name: pairs.tolist() for name, pairs in count_intervals(*traces.kept.arrays).items()}
 
     def _read(self, location: str, start: int, size: int) -> pa.Table:
-        with storage.reaching(location) as (system, path), system.open_input_file(path) as file:
+        with (
+            storage.reaching(location) as (system, path),
+            system.open_input_file(path) if storage.is_remote(location) else pa.memory_map(path) as file,
+        ):
             file.seek(start)
             block = pa.ipc.open_stream(file.read_buffer(size)).read_all()
         there, schema = block.column_names, self._schema

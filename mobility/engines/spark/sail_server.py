@@ -6,6 +6,7 @@ and the parent reaches it through a Unix socket in a private folder. It ends whe
 
 import ctypes
 import fcntl
+import gc
 import os
 import socket
 import struct
@@ -63,6 +64,7 @@ def main(descriptor: str, network: str, *modules: str) -> None:
     os.dup2(2, 1)
     ending = Thread(target=_end_with_parent)
     ending.start()
+    gc.disable()  # importing makes many objects and no garbage
     from pysail.spark import SparkConnectServer
 
     server = SparkConnectServer("127.0.0.1")
@@ -70,6 +72,8 @@ def main(descriptor: str, network: str, *modules: str) -> None:
     # Before any request is served, since two threads that import one package can see it half made.
     for module in ("pandas", "pyspark.sql.pandas.serializers", *modules):
         import_module(module)
+    gc.freeze()
+    gc.enable()
     _in_background(_relay, socket.socket(fileno=int(descriptor)), server.listening_address)
     ending.join()
 
