@@ -129,12 +129,17 @@ def _start(
         "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
         "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     }
-    environment = {**defaults, **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    environment = {
+        **defaults,
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path if folder),
+    }
     command = [sys.executable, "-P", "-m", f"{__package__}.sail_server", str(listener.fileno()), network, *modules]
     with workspace.log.open("ab") as log:
         process = subprocess.Popen(
             command,
             env=environment,
+            cwd=workspace.local_scratch,  # as an executor has, a folder that is cleared afterwards
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
