@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from ...core.progress import output_to
 from ...core.telemetry import LOOPBACK_RAY, ray_daemon_home, set_defaults, without_credentials
@@ -55,14 +56,7 @@ def connected(settings: RaySettings, workspace: Workspace) -> Iterator[Path | No
         else:
             # Ray asks a new cluster's clients for a token, which it keeps in this home and remembers for the process.
             with output_to(workspace.log), ray_daemon_home(machine_cache() / "ray-home"):
-                ray.init(
-                    "local",
-                    num_cpus=max(settings.workers * (settings.cpus_per_worker or 1), os.cpu_count() or 1),
-                    include_dashboard=False,
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
-                    _node_ip_address="127.0.0.1",
-                )
+                _start_local(max(settings.workers * (settings.cpus_per_worker or 1), os.cpu_count() or 1))
                 reaper = start_reaper()
         yield None if address else Path.home()
     finally:
@@ -75,6 +69,20 @@ def connected(settings: RaySettings, workspace: Workspace) -> Iterator[Path | No
             reaper.communicate()
         if not (address or had_auth_mode):  # Ray sets it, and a later cluster of the caller's would find no token
             os.environ.pop("RAY_AUTH_MODE", None)
+
+
+def _start_local(cpus: int, further_tries: int = 2) -> None:
+    import ray
+
+    try:
+        quiet: dict[str, Any] = {"include_dashboard": False, "log_to_driver": False, "logging_level": logging.ERROR}
+        ray.init("local", num_cpus=cpus, _node_ip_address="127.0.0.1", **quiet)
+    except Exception as error:
+        # On a busy machine its node now and then never reports. Ray has no class for that.
+        if "timed out during startup" not in str(error) or not further_tries:
+            raise
+        ray.shutdown()
+        _start_local(cpus, further_tries - 1)
 
 
 def settle_worker(home: Path | None, threads: int) -> None:
