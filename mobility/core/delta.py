@@ -34,8 +34,12 @@ def opened(path: str, version: int | None = None) -> DeltaTable | None:
     return None
 
 
+def schema_of(table: DeltaTable) -> pa.Schema:
+    return pa.schema(table.schema().to_arrow())
+
+
 def batches(table: DeltaTable) -> Iterator[pa.Table]:
-    schema = pa.schema(table.schema().to_arrow())
+    schema = schema_of(table)
     for batch in pa.RecordBatchReader.from_stream(table.scan()):
         yield pa.table(batch).cast(schema)
 
@@ -95,7 +99,7 @@ def rewrite(path: str, edit: Callable[[pa.Table], pa.Table]) -> int:
     if table := opened(path):
         # deltalake cannot read one table while it writes another, so the rest goes through a file.
         with TemporaryFile() as file:
-            with pa.ipc.new_stream(file, schema := pa.schema(table.schema().to_arrow())) as writer:
+            with pa.ipc.new_stream(file, schema := schema_of(table)) as writer:
                 for rows in batches(table):
                     writer.write((kept := edit(rows)).cast(schema))
                     removed += len(rows) - len(kept)

@@ -63,9 +63,6 @@ class Tables:
         """Each period's rows in SQL, for a table of facts that a later stage has split."""
         return next((stage.periods[name] for stage in self.manifest.stages.values() if name in stage.periods), {})
 
-    def schema(self, name: str) -> pa.Schema:
-        return self.query(f'SELECT * FROM "{name}" LIMIT 0').schema
-
     def read(self, name: str, columns: list[str] | None = None, where: str | None = None) -> pa.Table:
         """Rows in no particular order."""
         return self.query(self._select(name, columns, where))

@@ -102,14 +102,13 @@ class Engine:
     def read_delta(self, path: str, version: int) -> DataFrame:
         if self._skips_sparks_delta(path):
             folder, table = self.scratch_folder(), DeltaTable(path, version)
-            with pq.ParquetWriter(f"{folder}/rows.parquet", schema := pa.schema(table.schema().to_arrow())) as file:
+            with pq.ParquetWriter(f"{folder}/rows.parquet", schema := delta.schema_of(table)) as file:
                 for rows in delta.batches(table):
                     file.write(rows)
             return self.read_parquet(folder, schema)
         return self.spark.read.format("delta").option("versionAsOf", version).load(self._uri(path))
 
     def write_delta(self, rows: DataFrame, schema: pa.Schema, path: str, append: bool = False) -> None:
-        delta.make_writable(path)
         declared = rows.select(
             *(rows[field.name].cast(field.dataType).alias(field.name) for field in spark_schema(schema))
         )
@@ -120,6 +119,7 @@ class Engine:
             return delta.write(path, pa.RecordBatchReader.from_batches(schema, batches), append)
         if append:
             return declared.write.format("delta").mode("append").save(self._uri(path))
+        delta.make_writable(path)
         writer = declared.write.format("delta").mode("overwrite")
         if not self.is_embedded:  # as for those in PROPERTIES, but only the JVM knows this one
             writer = writer.option("delta.enableTypeWidening", "false")
