@@ -11,6 +11,7 @@ from .clock import INSTANT
 
 SHARDS = 1024  # workers read the rows whose `shard` they own
 OTHER = "other"  # in `flows`, everywhere outside the regions
+MIN_SHARED = 3  # models and reports name only what this many people share; where none are known, trips
 BOOKKEEPING = ("file_id", "start_day", "since", "settled_by", "settled", "row")  # columns that users are not shown
 TRACE_START = -(2**62)  # the `since` of rows before a person's first resume point
 

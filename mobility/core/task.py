@@ -77,9 +77,10 @@ class Task:
     inputs: tuple[str, ...]  # the keys of `input` that can be its main one
     stages: Callable[[Preparation], list[Stage]]
     split_table: str  # the one whose stage made the periods and places, and recorded the facts about them
-    personal: tuple[Table, ...]  # all that erasing a person has to reach
     headline: Headline
     papers_models: tuple[str, ...]  # what the study `compare` trains
+    # Tables of training and scoring that name people. Erasure takes a person's rows from these, and any other whole.
+    personal: tuple[Table, ...] = ()
     baselines: tuple[str, ...] = ()  # scored beside every model, and never trained
     sweep: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # a setting and its values
     # By model: a label and the settings that it changes. Other models leave out each value of `without` in turn.

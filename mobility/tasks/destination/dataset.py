@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 import pyarrow.compute as pc
 
-from ...core.splits import TEST, VALIDATION
+from ...core.schemas import MIN_SHARED
+from ...core.splits import TEST, TRAIN, VALIDATION
 from ...learning.choices import Choices
 from ...learning.job import Job, Worker
 from ...learning.metrics import validation_sample
@@ -31,6 +32,10 @@ class Dataset:
     def recent(self) -> str:
         """A filter for the trips that a model with `max_trips` may read."""
         return latest_training(self.job.tables, self.worker, self.job.model.max_trips)  # type: ignore[attr-defined]
+
+    def shared_pairs(self) -> np.ndarray:
+        """[origins, destinations]: whether a model may have a term for the pair alone."""
+        return self.flows.totals[TRAIN].pairs >= MIN_SHARED
 
     def histories(self, everyone: bool = False) -> tuple[History, Trips, History]:
         """The training trips; a sample of validation trips between regions, and the history of those."""

@@ -24,6 +24,7 @@ _SCORES_AT_ONCE = 2_000_000
 
 class Forecaster(ABC):
     served: ClassVar[bool] = True
+    holds_user_data: ClassVar[bool] = True  # unless it has no term for a pair that too few share
     reads_history: ClassVar[bool] = False  # otherwise trips from one origin in one hour share their scores
 
     def __init__(self, regions: Regions, settings: Any) -> None:

@@ -40,7 +40,6 @@ DESTINATION = Task(
     inputs=("trips",),
     stages=trip_stages,
     split_table=FLOWS.name,
-    personal=(),
     headline=Headline(
         metric="pre@10",
         k=10,

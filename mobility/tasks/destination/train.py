@@ -76,7 +76,7 @@ def train(job: Job, plan: Regions, worker: Worker, out: Path) -> Result:
             mark_refitted(out / "model", job, "trips", "started_at")
             both = dataset.flows.totals[TRAIN]
             _save_learned(out / "model", model, fit_rates(both, totals[VALIDATION], job.seed, dataset.choices), both)
-    return Result(metrics, curves, holds_user_data=False)
+    return Result(metrics, curves, model.holds_user_data)
 
 
 def _save_learned(folder: Path, model: Forecaster, rates: np.ndarray, learned: Totals) -> None:

@@ -42,6 +42,10 @@ def test_a_busy_pair_is_believed_only_if_validation_bears_it_out(later, share):
         return Totals(sent, sent, np.ones(168), sent, sent, np.array([from_first, [0, 0]], float))
 
     found = pair_corrections(
-        lambda origins, _: torch.zeros(len(origins), 2), period([900, 100]), period(later), Choices()
+        lambda origins, _: torch.zeros(len(origins), 2),
+        period([900, 100]),
+        period(later),
+        np.ones((2, 2), bool),
+        Choices(),
     )
     assert torch.tensor(found).softmax(dim=1)[:, 0].tolist() == pytest.approx([share, 0.5], abs=0.01)

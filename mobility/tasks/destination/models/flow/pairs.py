@@ -17,9 +17,16 @@ _SCORES_AT_ONCE = 2_000_000
 
 @torch.no_grad()
 def pair_corrections(
-    logits_of: Callable[[np.ndarray, np.ndarray], Tensor], train: Totals, held_out: Totals, choices: Choices
+    logits_of: Callable[[np.ndarray, np.ndarray], Tensor],
+    train: Totals,
+    held_out: Totals,
+    is_shared: np.ndarray,
+    choices: Choices,
 ) -> np.ndarray:
-    """[origins, destinations] to add to the logits that `logits_of(origins, hours)` gives."""
+    """[origins, destinations] to add to the logits that `logits_of(origins, hours)` gives.
+
+    A pair that too few share gets 0, as one with no trip does, so that the weights show no one's own journey.
+    """
     size = len(train.pairs)
     expected = np.empty((2, size, size), np.float32)
     step = max(_SCORES_AT_ONCE // (WEEK_HOURS * size), 1)
@@ -34,4 +41,5 @@ def pair_corrections(
     def gain(ratio: np.ndarray) -> float:
         return np.vdot(held_out.pairs, np.log(ratio)) - later_trips @ np.log((later_shares * ratio).sum(axis=1))
 
-    return np.log(choices.best("pairs", ((train.pairs + prior) / (expected[0] + prior) for prior in _PRIORS), gain))
+    ratios = (np.where(is_shared, (train.pairs + prior) / (expected[0] + prior), 1) for prior in _PRIORS)
+    return np.log(choices.best("pairs", ratios, gain))

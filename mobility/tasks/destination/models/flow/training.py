@@ -36,6 +36,7 @@ class RegionVectors(nn.Module):
 class TrainableFlow(NeuralForecaster):
     """Holds the weights that `model.forward` reads."""
 
+    holds_user_data = False
     features: Tensor  # [regions, features]
     clock: Tensor
     spread: Tensor
@@ -101,8 +102,8 @@ class TrainableFlow(NeuralForecaster):
 
         curves = self.fit_weights(dataset, self.bias, draws, loss, validate)
         if "pairs" not in settings.without:
-            periods = flows.totals[TRAIN], flows.totals[VALIDATION]
-            pair = pair_corrections(lambda *asked: self(*map(self.tensor, asked)), *periods, dataset.choices)
+            periods, shared = (flows.totals[TRAIN], flows.totals[VALIDATION]), dataset.shared_pairs()
+            pair = pair_corrections(lambda *asked: self(*map(self.tensor, asked)), *periods, shared, dataset.choices)
             self.pair.copy_(self.tensor(pair))
         self.bias.data += trend
         return curves
