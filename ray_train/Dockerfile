@@ -11,4 +11,6 @@ COPY ray_train ray_train
 # Without this file, Ray asks cloud metadata addresses at start-up.
 RUN useradd --create-home ray && echo '{}' > /home/ray/ray_bootstrap_config.yaml
 USER ray
+# GKE mounts the NVIDIA driver here, and leaves it to the image to look.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 ENV RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true DO_NOT_TRACK=true

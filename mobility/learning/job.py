@@ -46,9 +46,9 @@ class Result:
 
 
 def _default_device() -> torch.device:
-    import torch
+    from .device import usable_device
 
-    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+    return usable_device()
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 
 from ..errors import MobilityError
 from .checkpoint import Progress, load_checkpoint, load_into, save_checkpoint
+from .device import repeatable
 from .job import Epoch, Worker
 from .metrics import check_scores
 from .optimizer import Adam
@@ -60,18 +62,19 @@ def fit(
         torch.manual_seed(int(random.integers(2**63)))
         network.train()
         loss_sum.zero_()
-        for step, rows in enumerate(np.array_split(random.permutation(examples)[:drawn], steps)):
-            if compiled:
-                torch.compiler.cudagraph_mark_step_begin()
-            if len(rows):
-                with autocast(settings, worker.device):
-                    loss = loss_of(rows)
-                (loss * (drawn / total)).backward()
-                loss_sum.add_(loss.detach(), alpha=len(rows))
-            _add_up_gradients(network, worker)
-            if settings.clip_norm:
-                nn.utils.clip_grad_norm_(network.parameters(), settings.clip_norm)
-            optimizer.step(_rate_factor(settings, epoch + (step + 1) / steps, progress.slowdowns))
+        with repeatable(worker.device):
+            for step, rows in enumerate(np.array_split(random.permutation(examples)[:drawn], steps)):
+                if compiled:
+                    torch.compiler.cudagraph_mark_step_begin()
+                if len(rows):
+                    with autocast(settings, worker.device):
+                        loss = loss_of(rows)
+                    (loss * (drawn / total)).backward()
+                    loss_sum.add_(loss.detach(), alpha=len(rows))
+                _add_up_gradients(network, worker)
+                if settings.clip_norm:
+                    nn.utils.clip_grad_norm_(network.parameters(), settings.clip_norm)
+                optimizer.step(_rate_factor(settings, epoch + (step + 1) / steps, progress.slowdowns))
 
         record = {"epoch": epoch + 1, "loss": float(worker.total(loss_sum.item())) / total}
         if not math.isfinite(record["loss"]):
@@ -79,7 +82,7 @@ def fit(
         record["samples_per_s"] = total / (time.perf_counter() - started)
         _share(list(network.buffers()), worker)
         network.eval()
-        with torch.no_grad():
+        with torch.no_grad(), repeatable(worker.device):
             record.update(validate())
         check_scores(np.array(record["score"]))
         progress.add(record, network)
@@ -134,9 +137,9 @@ def has_bf16(device: torch.device) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def autocast(settings: ModelSettings, device: torch.device) -> torch.autocast:
+def autocast(settings: ModelSettings, device: torch.device) -> AbstractContextManager[object]:
     wanted = has_bf16(device) if settings.precision == "auto" else settings.precision == "bf16"
-    return torch.autocast(device.type, torch.bfloat16, enabled=wanted)
+    return torch.autocast(device.type, torch.bfloat16) if wanted else nullcontext()
 
 
 def _rate_factor(settings: ModelSettings, epochs_done: float, slowdowns: int) -> float:
@@ -152,7 +155,8 @@ def _share(tensors: list[Tensor], worker: Worker) -> None:
     """Give every worker the first one's values."""
     if worker.count > 1:
         for tensor in tensors:
-            dist.broadcast(tensor.data, 0)
+            dist.broadcast(values := tensor.data.contiguous(), 0)  # NCCL refuses any other
+            tensor.data.copy_(values)
 
 
 def _add_up_gradients(network: nn.Module, worker: Worker) -> None:

@@ -61,7 +61,7 @@ def run_study(
             with registry.run(f"{labels[digest]}, seed {job.seed}", settings, child_tags) as child:
                 registry.log_results(child, trial["metrics"], trial["curves"])
 
-        missing = {digest: (task, job, ray.use_gpu) for digest, job in jobs.items() if not stored(digest).exists()}
+        missing = {digest: (task, job) for digest, job in jobs.items() if not stored(digest).exists()}
         say(f"Study {study.name}: {len(jobs) - len(missing)} of {len(jobs)} trials are done already")
         for digest in jobs.keys() - missing.keys() - logged:
             log(digest)

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 
 from ..core.tables import Tables
 from ..core.task import Headline, Task
-from ..engines.ray.local import device_of
 from ..errors import MobilityError
+from ..learning.device import usable_device
 from ..learning.job import Job, Worker
 from ..learning.metrics import Ranks
 
@@ -32,7 +32,7 @@ class SharedTables(Tables):
 def run_trial(task: Task, job: Job, use_gpu: bool | None) -> dict[str, Any]:
     job, training = replace(job, tables=SharedTables(job.tables.root, job.tables.manifest)), task.training
     with TemporaryDirectory() as out:
-        result = training.train(job, training.plan(job), Worker(device=device_of(use_gpu)), Path(out))
+        result = training.train(job, training.plan(job), Worker(device=usable_device(use_gpu)), Path(out))
         if not result.metrics["test_samples"]:
             raise MobilityError("A study needs test targets, and the split leaves none. Raise split.test.")
         predictions = pq.read_table(Path(out, "tables", "predictions"))

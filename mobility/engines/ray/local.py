@@ -11,17 +11,9 @@ import torch
 
 from ...core import storage
 from ...core.task import Task
-from ...errors import MobilityError
+from ...learning.device import usable_device
 from ...learning.job import Epoch, Job, Result, Worker
 from .settings import RaySettings
-
-
-def device_of(use_gpu: bool | None) -> torch.device:
-    if use_gpu and not torch.cuda.is_available():
-        raise MobilityError("ray.use_gpu is true, and torch finds no GPU that it can use.")
-    if use_gpu is False or not torch.cuda.is_available():
-        return torch.device("cpu")
-    return torch.device("cuda", torch.cuda.current_device())
 
 
 @contextmanager
@@ -53,7 +45,7 @@ def train_here(
             storage.copy(kept, archive)
             shutil.unpack_archive(archive, resume_from := Path(scratch, "last"), filter="data")
         worker = Worker(
-            device=device_of(settings.use_gpu),
+            device=usable_device(settings.use_gpu),
             on_epoch=on_epoch,
             keep_checkpoint=keep,
             checkpoint_every_s=settings.checkpoint_every.total_seconds(),

@@ -57,12 +57,11 @@ def train_on_ray(
         from ray.train.torch import TorchConfig
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-        resources = ray.cluster_resources()
-        use_gpu = resources.get("GPU", 0) >= settings.workers if settings.use_gpu is None else settings.use_gpu
-        largest_node = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
-        cpus = settings.cpus_per_worker or max(1, int(min(largest_node, resources.get("CPU", 0) / settings.workers)))
-        if home and use_gpu and resources.get("GPU", 0) < settings.workers:
-            raise MobilityError(f"ray.use_gpu needs {settings.workers} GPUs, and this machine has fewer.")
+        from .placement import cpus_each, node_resources, takes_gpus, wait_for_room
+
+        use_gpu = takes_gpus(settings, settings.workers, is_private=home is not None)
+        cpus = settings.cpus_per_worker or cpus_each(node_resources(), settings.workers, use_gpu)
+        wait_for_room(settings, settings.workers, {"CPU": cpus, "GPU": use_gpu})
         # torch's usual meeting point listens on every interface, so local workers meet through a file.
         own_group = home is not None or settings.workers == 1
         meeting_file = Path(scratch) if own_group and settings.workers > 1 else None
@@ -118,6 +117,7 @@ def _relayed(on_epoch: Callable[[Epoch], None]) -> Iterator[Any]:
 
 def _work(config: dict[str, Any]) -> None:
     import ray.train
+    import torch
     import torch.distributed as dist
     from ray.train import Checkpoint
     from ray.train.torch import get_device
@@ -126,6 +126,8 @@ def _work(config: dict[str, Any]) -> None:
     context = ray.train.get_context()
     settle_worker(assignment.home, assignment.threads)
     rank, count, device = context.get_world_rank(), context.get_world_size(), get_device()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     if assignment.meeting_file:
         from ray.train.collective import broadcast_from_rank_zero
 

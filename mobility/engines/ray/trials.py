@@ -8,6 +8,7 @@ from ...core.workspace import Workspace
 from ...errors import MobilityError
 from .connection import connected, settle_worker
 from .local import worker_threads
+from .placement import takes_gpus, wait_for_room
 from .settings import RaySettings
 
 
@@ -26,16 +27,20 @@ def side_by_side(
     per_gpu: int,
     workspace: Workspace,
 ) -> Iterator[tuple[str, Any]]:
-    """Yield each call's key and result as it ends. A call that fails does not stop the others."""
+    """Yield each call's key and result as it ends. A call that fails does not stop the others.
+
+    `function` takes a call's arguments and then whether to use a GPU, where None leaves that to it.
+    """
     if settings.workers == 0:
         with worker_threads(settings):
-            yield from ((key, function(*arguments)) for key, arguments in calls.items())
+            yield from ((key, function(*arguments, settings.use_gpu)) for key, arguments in calls.items())
         return
     with connected(settings, workspace) as home:
         import ray
 
         cpus, failures = settings.cpus_per_worker or 1, []
-        use_gpu = ray.cluster_resources().get("GPU", 0) > 0 if settings.use_gpu is None else settings.use_gpu
+        use_gpu = takes_gpus(settings, 1, is_private=home is not None)
+        wait_for_room(settings, 1, {"CPU": cpus, "GPU": use_gpu})
         # max_calls=0 keeps GPU workers alive between trials too, with their imports and rows.
         options: dict[str, Any] = {
             "num_cpus": cpus,
@@ -44,7 +49,7 @@ def side_by_side(
             "max_calls": 0,
         }
         remote = ray.remote(**options)(_call)
-        running = {remote.remote(function, arguments, home, cpus): key for key, arguments in calls.items()}
+        running = {remote.remote(function, (*arguments, use_gpu), home, cpus): key for key, arguments in calls.items()}
         while running:
             (ended,), _ = ray.wait(list(running))
             key = running.pop(ended)

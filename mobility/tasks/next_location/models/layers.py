@@ -17,7 +17,7 @@ _SPLIT_SAVES = 256
 def by_length(encode: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
     """`encode(batch)`, computed in groups of similar length so that little of the work is padding."""
     length = batch["length"]
-    if length.is_cuda or len(length) == 1:
+    if not length.is_cpu or len(length) == 1:
         return encode(batch)
     longest_first, order = length.sort(descending=True, stable=True)
     starts, sizes = [0], longest_first.tolist()
@@ -65,7 +65,7 @@ class Dropout(nn.Dropout):
     """The same as torch's, which on a CPU spends longer drawing its mask than the layers take."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda or not self.training or self.p in (0, 1):
+        if not x.is_cpu or not self.training or self.p in (0, 1):
             return super().forward(x)
         # One 64-bit draw serves four elements.
         draws = torch.empty(x.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
