@@ -1,6 +1,7 @@
 """Reads a config, and gathers each component's own settings into one."""
 
 import difflib
+import json
 import os
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
@@ -59,6 +60,20 @@ class Config(Preparation):
         inputs = {**stored["input"], **self.input.model_dump(include={"synthetic", "max_rejected_share"})}
         prepared = _validated(Preparation, {**stored, "input": inputs, "seed": self.seed}, self.workspace)
         return self.model_copy(update={key: getattr(prepared, key) for key in stored})
+
+    @property
+    def table_sections(self) -> set[str]:
+        """Those whose settings a study may vary: all that decide the tables, but for which rows may be read."""
+        nested = {key for key in Preparation.model_fields if isinstance(getattr(self, key), BaseModel)}
+        return nested - {"input", "privacy", "spark"}
+
+    def with_tables_by(self, changes: Mapping[str, Any], where: str) -> "Config":
+        """With other settings in those sections, given by dotted key."""
+        values = self.model_dump(mode="json", include=set(Preparation.model_fields), exclude_unset=True)
+        for key, value in changes.items():
+            _override(values, f"{key}={json.dumps(value)}")
+        changed = _validated(Preparation, values, where)
+        return self.model_copy(update={key: getattr(changed, key) for key in self.table_sections})
 
     def to_log(self) -> dict[str, Any]:
         values = self.model_dump(mode="json")

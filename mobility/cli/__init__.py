@@ -21,7 +21,7 @@ commands = typer.Typer(
 _FILE = "A .csv, .parquet, .geojson or .gpkg file."
 ConfigFile = Annotated[str, typer.Argument(metavar="CONFIG", help="A YAML file's path or URI.")]
 Top = Annotated[int, typer.Option(min=1, help="Places per user or trip.")]
-ModelUri = Annotated[str | None, typer.Option(help="An MLflow URI; else the champion.")]
+ModelUri = Annotated[str | None, typer.Option(help="An MLflow URI, or latest; else the champion.")]
 AllowRemoval = Annotated[
     bool, typer.Option("--allow-removal", help="Drop the rows of files that have gone, however many.")
 ]
@@ -29,6 +29,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on s
 Strict = Annotated[
     bool,
     typer.Option("--strict", help="Exit with 3 if the feed is suspect, or a version is held back or not comparable."),
+]
+KeptName = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A model, a version such as v3, a study's variant or an evaluated file.")
 ]
 Overrides = Annotated[
     list[str] | None,
@@ -111,6 +114,24 @@ def study(config: ConfigFile, overrides: Overrides = None) -> None:
 def trials(config: ConfigFile, overrides: Overrides = None) -> None:
     """The study alone, for a Ray cluster that has no Spark."""
     open_project(config, *overrides or []).study()
+
+
+@commands.command()
+def compare(
+    config: ConfigFile,
+    first: KeptName,
+    second: KeptName,
+    overrides: Overrides = None,
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Also for each value of this column.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set two models side by side on the test targets, with a paired interval."""
+    from ..study.comparison import as_records, show_comparison
+
+    with carry_out(config, overrides, as_json, strict=False) as call:
+        table, synthetic = call.project.compare(first, second, by), call.project.config.input.synthetic
+        show_comparison(call.project.task, table, synthetic)
+        call.status = {**table.attrs, "synthetic": synthetic, "rows": as_records(table)}
 
 
 @commands.command()

@@ -24,14 +24,16 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def _console() -> "Console":
+def _console(stderr: bool = True) -> "Console":
     from rich.console import Console
 
     # Markup is off because ids and file names are users' text.
-    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
+def show_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1, stderr: bool = True
+) -> None:
     from rich.table import Table
 
     table = Table(box=None, header_style="bold")
@@ -39,7 +41,10 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_column
         table.add_column(name, justify="left" if index < text_columns else "right")
     for row in rows:
         table.add_row(*row)
-    _console().print(table)
+    console = _console(stderr)
+    # Long lines are better than figures that are cut short.
+    console.width = max(console.width, console.measure(table, options=console.options.update_width(10_000)).maximum)
+    console.print(table)
 
 
 @contextmanager

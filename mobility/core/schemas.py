@@ -171,13 +171,15 @@ VISIT_PREDICTIONS = Table(
     },
     "started_at",
     "user_id",
+    has_extras=True,
 )
 
 
 def stored_names(extra_columns: Sequence[str]) -> dict[str, str]:
     """A user's column keeps its name if that is plain and free. Any other is numbered, so it never enters a query."""
-    tables = STAYS, RECENT_FIXES, INPUT_VISITS, TRIPS, VISITS, USERS, REGIONS
+    tables = STAYS, RECENT_FIXES, INPUT_VISITS, TRIPS, VISITS, USERS, REGIONS, VISIT_PREDICTIONS
     taken = {name for table in tables for name in table.schema.names} | {"day", "file", "count", "ended_s", "trains"}
+    taken |= {"between_regions", "top_region_id", "error_m"}  # of the trips' `predictions`
     plain = re.compile(r"(?!(extra|origin|destination|reject|file)_)[a-z]\w*", re.ASCII | re.IGNORECASE)
     return {
         name: name if plain.fullmatch(name) and name.lower() not in taken else f"extra_{number}"

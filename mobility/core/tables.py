@@ -76,13 +76,17 @@ class Tables:
         rows = self.as_shown(self.read(name))
         return rows.sort_by([(field.name, "ascending") for field in rows.schema if not field.type.num_fields][:6])
 
+    @property
+    def extra_columns(self) -> dict[str, str]:
+        """The user's names for `input.extra_columns`, and those that they are stored under."""
+        return stored_names(self.manifest.settings.get("input", {}).get("extra_columns", ()))
+
     def as_shown(self, rows: pa.Table) -> pa.Table:
         """Without the columns that increments go by, and with extra columns under the user's own names."""
         rows = rows.select([name for name in rows.column_names if name not in BOOKKEEPING])
-        extras = stored_names(self.manifest.settings.get("input", {}).get("extra_columns", ()))
         theirs = {
             stored: f"extra_{name}" if name in rows.column_names else name
-            for name, stored in extras.items()
+            for name, stored in self.extra_columns.items()
             if name != stored
         }
         return rows.rename_columns([theirs.get(name, name) for name in rows.column_names])
@@ -105,6 +109,10 @@ class Tables:
         if (table := delta.opened(path)) and delta.has_rows_of(table, known):
             return table
         raise MobilityError(f"Something else has changed or removed the rows of {path}. `mobility run` remakes them.")
+
+    def data_files(self, name: str) -> list[str]:
+        """The Parquet files that hold the rows of a table without partitions."""
+        return [f"{self.path(name)}/{uri.rpartition('/')[2]}" for uri in self.open(name).file_uris()]
 
     def unchanged(self, title: str, digest: str) -> StageRecord | None:
         """A stage's record, if it was made from the same and its tables still hold its rows, maintained or not."""

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
     import pyarrow as pa
 
@@ -54,22 +55,32 @@ class Predictor(Protocol):
         """
 
 
+class Targets(Protocol):
+    """A task's module `targets`, which reads its per-target results: rows of `predictions`.
+
+    It may also have `questions(tables)` for `export samples`, and `score_file(...)` for `evaluate`.
+    """
+
+    SCORED: Sequence[str]  # the columns that `scores` reads
+
+    def scores(self, rows: pa.Table) -> dict[str, np.ndarray]:
+        """Each row's value of the metrics that are plain means, the headline among them. NaN does not count."""
+
+
 @dataclass(frozen=True)
 class Headline:
-    """The metric that leads reports and studies: how often the truth is among the first `k` guesses."""
+    """The metric that leads reports and studies."""
 
     metric: str
-    k: int
     meaning: str  # completes "The model ..."
-    group_column: str  # of `predictions`; the bootstrap draws these groups
+    group_column: str  # of `predictions`; intervals take only these groups to be independent
     group_name: str
     chosen_by: str  # the validation metric that studies show
-    counted_column: str | None = None  # of `predictions`: which rows count, if not all do
 
 
 @dataclass(frozen=True)
 class Task:
-    """Light to import: the modules `settings`, `train`, `predictor`, `score`, `later` and `report` load when used."""
+    """Light to import: its modules, such as `settings`, `train`, `predictor` and `report`, load when used."""
 
     name: str
     package: str
@@ -102,6 +113,10 @@ class Task:
     @property
     def training(self) -> Training:
         return self.module("train")
+
+    @property
+    def targets(self) -> Targets:
+        return self.module("targets")
 
     def predictor(self, folder: Path) -> Predictor:
         return self.module("predictor").Predictor(folder)

@@ -78,6 +78,7 @@ class Workspace:
         self.root = root = mirror if self.is_remote else Path(location)
         self.tables = f"{self.location}/tables" if self.is_remote else root / "tables"
         self.checkpoints = f"{self.location}/{_OWN}/checkpoints"
+        self.results = f"{self.location}/{_OWN}/results"  # per target, of every model and trial on the current tables
         self.cache = root / _OWN / "cache"
         self.scratch = f"{self.location}/{_OWN}/scratch"  # which every node reaches; it lasts as long as the lock
         self.local_scratch = root / _OWN / "scratch"
@@ -97,7 +98,7 @@ class Workspace:
         """Remove the files beside the tables that may show people's rows."""
         remote_report = f"{self.location}/{self.report.name}"
         earlier = (path for pattern in _EARLIER_SCRATCH for path in self.root.glob(pattern))
-        for location in (self.cache, self.checkpoints, self.log, self.report, remote_report, *earlier):
+        for location in (self.cache, self.checkpoints, self.results, self.log, self.report, remote_report, *earlier):
             storage.remove(str(location))
 
     def check_writable(self) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from ..errors import MobilityError
 
@@ -22,6 +23,11 @@ class Ranks:
         """`scores` is [rows, candidates], and `truth` a column or -1. NaN and -inf name nothing."""
         own = true_scores(scores, truth)[:, None]
         return cls(1 + np.sum(scores > own, axis=1), np.sum(scores == own, axis=1))
+
+    @classmethod
+    def stored(cls, rows: pa.Table) -> "Ranks":
+        """From rows of `predictions`, where a miss has no rank."""
+        return cls(np.asarray(rows["rank"].fill_null(1)), np.asarray(rows["ties"].fill_null(0)))
 
     def expected(self, gain: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Each row's expected gain, given the gain at each rank from 1."""

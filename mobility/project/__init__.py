@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..config import Config, model_settings
+from ..config import Config
 from ..core.progress import say
 from ..core.tables import Tables
 from ..core.telemetry import without_credentials
@@ -17,7 +16,7 @@ from ..core.workspace import Workspace
 from ..engines.mlflow.registry import PROMOTED, Registry, load_served
 from ..errors import MobilityError
 from ..report.summary import show_metrics
-from ..study.variants import StudyDesign
+from ..study.kept import KeptResults
 from ..tasks import TASKS
 
 if TYPE_CHECKING:
@@ -74,22 +73,22 @@ class Project:
 
     def study(self, prepare: bool = False) -> pd.DataFrame:
         """Train the study's variants, by default on the tables as they are. Returns a row of results for each."""
-        config = self.config
-        build = partial(model_settings, self.task, where="The study")
-        design = StudyDesign(config.study, self.task, config.trained_model(), build)
-        with self.workspace.locked():
-            if prepare:
-                for variant in design.variants():
-                    variant.model.depends_on()
-                self._registry.check()
-                self.prepare()
-            from ..study.runner import run_study
-            from .training import job_of, run_tags
+        from .studying import study
 
-            job = job_of(config, self.workspace)
-            design = replace(design, tables=job.tables)
-            logged = config.as_prepared(job.tables.manifest.settings).to_log()
-            return run_study(design, job, config.ray, self.workspace, self._registry, logged, run_tags(config))
+        with self.workspace.locked():
+            return study(self.config, self.workspace, self._registry, self.prepare, prepare)
+
+    def results(self, name: str) -> pd.DataFrame:
+        """A row per test target and seed, of a model, a version, a study's variant or a file that was evaluated."""
+        from ..study.comparison import per_target
+
+        return per_target(KeptResults(self.workspace), self._kept_name(name))
+
+    def compare(self, first: str, second: str, by: str | None = None) -> pd.DataFrame:
+        """Two such results side by side, with the paired interval of each metric's difference."""
+        from ..study.comparison import compare
+
+        return compare(self.task, KeptResults(self.workspace), [self._kept_name(first), self._kept_name(second)], by)
 
     def report(self) -> Path:
         """Write report.html from the tables, the last training and the studies, and log it to MLflow."""
@@ -117,8 +116,8 @@ class Project:
         write_rows(map(Geometries(tables).add, batches), Path(out), timezone)
 
     def model(self, uri: str | None = None) -> PyFuncModel:
-        """The champion, or the model at an MLflow URI."""
-        return self._registry.load(uri)
+        """The champion, the model at an MLflow URI, or with "latest" the one last trained here, champion or not."""
+        return self._registry.load(self._model_uri(uri))
 
     def predict(
         self, source: str | PathLike[str] | pd.DataFrame, top: int = 5, model: str | None = None, as_of: object = None
@@ -126,7 +125,7 @@ class Project:
         """Predictions for the visits, raw fixes or trips in a file, folder, glob or DataFrame."""
         from .predicting import predict
 
-        served = load_served(self._registry.download(model))
+        served = load_served(self._registry.download(self._model_uri(model)))
         return predict(self.task, self.config, self.workspace, served, source, top, as_of)
 
     def score(self, model: str | None = None, top: int = 5, hours: Sequence[str] = ()) -> str:
@@ -134,7 +133,7 @@ class Project:
         from .scoring import score
 
         with self.workspace.locked():
-            table = score(self.task, self.config, self.workspace, self._registry, model, top, hours)
+            table = score(self.task, self.config, self.workspace, self._registry, self._model_uri(model), top, hours)
         self._done["Scoring"] = True
         return table
 
@@ -185,6 +184,20 @@ class Project:
     def _registry(self) -> Registry:
         return Registry(self.config.name, self.config.mlflow, self.workspace)
 
+    def _model_uri(self, uri: str | None) -> str | None:
+        if uri != "latest":
+            return uri
+        # Not the registry's highest version: other workspaces may register under the same name.
+        if not (tables := self.tables).has("predictions"):
+            raise MobilityError("No model has been trained on this workspace's tables yet. Run `mobility run` first.")
+        if not (trained := tables.facts("predictions")).get("version"):
+            raise MobilityError(f"The last model trained here, {trained['model']}, is only scored and never served.")
+        return f"models:/{self._registry.model}/{trained['version']}"
+
+    def _kept_name(self, name: str) -> str:
+        version = self._registry.champion() if name == "champion" else None
+        return f"v{version}" if version else str(name)
+
     def _stage_runner(self, allow_removal: bool = False) -> StageRunner:
         from ..prepare.runner import StageRunner
 
@@ -210,7 +223,7 @@ class Project:
             say(f"The feed is suspect: {doubts}.")
         if metrics is None:
             return
-        show_metrics(metrics)
+        show_metrics(metrics, self.task.headline)
         if champion:
             registry = self._registry
             say(f"\nTo load the champion:\n  mlflow.set_tracking_uri({without_credentials(registry.uri)!r})")

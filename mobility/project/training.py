@@ -22,6 +22,7 @@ from ..engines.ray.connection import needs_cluster
 from ..errors import MobilityError
 from ..learning.job import Epoch, Job
 from ..prepare.quality import check_fit_for_training
+from ..study.kept import KeptResults
 from ..tasks import TASKS
 from .champion import DATA_UNTIL, Champion
 from .feed import feed_of
@@ -62,12 +63,15 @@ def train_and_register(config: Config, workspace: Workspace, registry: Registry)
     if earlier := _finished(config, job, registry):
         say("Training: up to date")
     done = earlier or _train(config, workspace, registry, job, _digest(config, job))
+    KeptResults(workspace).keep_training(job, done)
     workspace.save(workspace.metrics, json.dumps(done.facts["metrics"], indent=2) + "\n")
     return done.facts["metrics"], not earlier
 
 
 def _train(config: Config, workspace: Workspace, registry: Registry, job: Job, digest: str) -> StageRecord:
     import pyarrow.dataset
+
+    from ..study.totals import intervals_and_leads
 
     task, label = TASKS[config.task], Path(job.model.name).name
     tags = {**run_tags(config), "model": label}
@@ -95,6 +99,8 @@ def _train(config: Config, workspace: Workspace, registry: Registry, job: Job, d
                 result = retried(lambda: train_here(task, job, plan, config.ray, kept, on_epoch, out))
         split = job.tables.facts(task.split_table)["split"]
         metrics = {**result.metrics, "split": split, "synthetic": config.input.synthetic}
+        if metrics["models"]:
+            metrics |= intervals_and_leads(task, str(out / "tables" / "predictions"), list(metrics["models"]))
         registry.log_results(run_id, metrics, result.curves)
         if (out / "model").exists():
             tags["holds_user_data"] = str(result.holds_user_data).lower()

@@ -79,8 +79,8 @@ def study_figures(task: Task, rows: list[dict[str, Any]]) -> Iterator[Figure]:
     table = pd.DataFrame(rows)
     caption = (
         f"Test scores: mean ± standard deviation over {table['seeds'].max()} seeds. The lead over the first row has a "
-        f"bootstrap interval over {task.headline.group_name}; "
-        "p is a Holm-corrected paired t-test."
+        f"paired interval over {task.headline.group_name} and seeds; "
+        "p is a Holm-corrected paired t-test over seeds."
     )
     terms = meanings(key for key in HEADLINE_METRICS if key in table)
     yield Figure("Results", caption, table=cells(task, table), terms=terms, wide=True)

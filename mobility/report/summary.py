@@ -1,14 +1,27 @@
 """Metrics as people read them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..core.progress import say, show_table
+from ..core.task import Headline
 
-HEADLINE_METRICS = ("acc@1", "acc@5", "acc@10", "mrr", "ndcg@10", "pre@1", "pre@10", "pre@50", "log_loss")
+HEADLINE_METRICS = (
+    "acc@1",
+    "acc@5",
+    "acc@10",
+    "mrr",
+    "ndcg@10",
+    "moves_acc@1",
+    "pre@1",
+    "pre@10",
+    "pre@50",
+    "log_loss",
+)
 _MEANINGS = {
     "acc": "How often the true place is {guesses}, in percent. Higher is better.",
+    "moves_acc": "The same as acc@1, on the targets that are not in the place of the visit before.",
     "pre": "How often the true region is {guesses}, in percent. Higher is better.",
     "mrr": "100 if the truth is the first guess, 50 if the second, 33 if the third, and so on. Higher is better.",
     "ndcg": "Like mrr, but kinder to later guesses, and 0 unless the truth is {guesses}. Higher is better.",
@@ -48,9 +61,29 @@ def shares(metrics: dict[str, Any]) -> str:
     return ", ".join(f"{share:.1%} {name.replace('_', ' ')}" for name, share in metrics["shares"].items())
 
 
-def show_metrics(metrics: dict[str, Any]) -> None:
+def interval(key: str, ends: Sequence[float | None], signed: bool = False) -> str:
+    """A 95% interval. There is none where all targets are one person's, or one origin's."""
+    low, high = ends
+    spell = difference if signed else figure
+    return "none" if low is None or high is None else f"{spell(key, low)} to {spell(key, high)}"
+
+
+def difference(key: str, value: float) -> str:
+    return "+" * (value >= 0) + figure(key, value + 0.0)
+
+
+def show_metrics(metrics: dict[str, Any], headline: Headline, stderr: bool = True) -> None:
     title, models = scored(metrics)
-    keys = next(iter(models.values()))
+    keys, key = next(iter(models.values())), headline.metric
     units = "Percent" + " (log_loss in nats)" * ("log_loss" in keys)
-    say(f"\n{units}, on {title}{' of synthetic data' * metrics['synthetic']} ({shares(metrics)}):")
-    show_table(["model", *keys], ([name, *(figure(key, row[key]) for key in keys)] for name, row in models.items()))
+    write = say if stderr else print
+    write(f"\n{units}, on {title}{' of synthetic data' * metrics['synthetic']} ({shares(metrics)}):")
+    header, lines = ["model", *keys], [[name, *(figure(k, row[k]) for k in keys)] for name, row in models.items()]
+    if intervals := metrics.get("intervals"):
+        header.insert(after := header.index(key) + 1, "95% interval")
+        for line, name in zip(lines, metrics["models"], strict=True):
+            line.insert(after, interval(key, intervals[name][key]))
+    show_table(header, lines, stderr=stderr)
+    for name, lead in metrics.get("leads", {}).items():
+        ends = interval(key, (lead["low"], lead["high"]), signed=True)
+        write(f"{next(iter(models))} minus {name}, in {key}: {difference(key, lead['value'])} (95% interval {ends})")

@@ -1,7 +1,8 @@
 """A study's trials as one table, in Markdown, CSV and LaTeX."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,69 +10,78 @@ import pandas as pd
 
 from ..core.task import Task
 from ..export.files import to_csv
-from ..learning.statistics import bootstrap_interval, holm, paired_p
-from ..report.summary import HEADLINE_METRICS, figure
-from .variants import Variant
+from ..learning.statistics import holm, lead_of, paired_p
+from ..report.summary import HEADLINE_METRICS, difference, figure, interval
+from .comparison import as_records, by_seed
+from .kept import Kept, KeptResults
+from .totals import totals_of
 
-Trials = Sequence[dict[str, Any]]  # one per seed
+_BASELINE = "baseline_"
 
 
-def tabulate(task: Task, variants: Sequence[Variant], trials: Sequence[Trials], baselines: set[str]) -> pd.DataFrame:
-    """A row per variant: test means and standard deviations over seeds, and tests against the first row."""
-    entries = [(v.label, v.model.name, v.axis, v.value, runs) for v, runs in zip(variants, trials, strict=True)]
-    others = sorted(baselines - {variant.model.name for variant in variants})
-    entries += [(name, name, None, None, trials[0]) for name in others]  # every trial scores them
-    keys = [key for key in HEADLINE_METRICS if key in trials[0][0]["metrics"]["models"][variants[0].model.name]]
+@dataclass(frozen=True)
+class Row:
+    """A variant or a baseline."""
 
-    def over_seeds(runs: Trials, model: str, period: str, key: str) -> np.ndarray:
-        return np.array([run["metrics"][period][model][key] for run in runs])
+    label: str
+    kept: Kept
+    trials: Sequence[dict[str, Any]]  # each seed's metrics
+    axis: str | None = None
+    value: object = None
 
-    def per_group(runs: Trials, model: str, column: str) -> np.ndarray:
-        return np.mean([run["groups"][model][column] for run in runs], axis=0)
+    def over_seeds(self, period: str, key: str) -> np.ndarray:
+        return np.array([metrics[period][self.kept.model][key] for metrics in self.trials])
 
-    reference, rows = (trials[0], variants[0].model.name), []
-    for label, model, axis, value, runs in entries:
-        row: dict[str, Any] = {
-            "variant": label,
-            "axis": axis,
-            "value": value and str(value),
-            "seeds": len(runs),
-        }
-        series = {key: over_seeds(runs, model, "models", key) for key in keys}
-        series[f"validation_{task.headline.chosen_by}"] = over_seeds(runs, model, "validation", task.headline.chosen_by)
-        for key, values in series.items():
-            row |= {key: values.mean(), f"{key}_sd": values.std(ddof=1) if len(values) > 1 else np.nan}
+
+def tabulate(task: Task, results: KeptResults, rows: Sequence[Row]) -> pd.DataFrame:
+    """Test means and standard deviations over seeds, and tests against the first row where the targets are its."""
+    first, headline, chosen_by = rows[0], task.headline.metric, task.headline.chosen_by
+    keys = [key for key in HEADLINE_METRICS if key in first.trials[0]["models"][first.kept.model]]
+    reference, records = totals_of(by_seed(task, results, first.kept))[headline], []
+    for row in rows:
+        record: dict[str, Any] = {"variant": row.label, "axis": row.axis, "value": row.value and str(row.value)}
+        record |= {"seeds": len(row.trials), "targets": row.trials[0]["test_samples"]}
+        is_paired = row.kept.other_targets == first.kept.other_targets
+        series = {key: row.over_seeds("models", key) for key in keys}
+        for key, values in {**series, f"validation_{chosen_by}": row.over_seeds("validation", chosen_by)}.items():
+            record |= {key: values.mean(), f"{key}_sd": values.std(ddof=1) if len(values) > 1 else np.nan}
             if key in keys:
-                row[f"{key}_p"] = paired_p(values, over_seeds(*reference, "models", key))
-        lead, targets = (
-            per_group(runs, model, "hits") - per_group(*reference, "hits"),
-            per_group(runs, model, "targets"),
-        )
-        low, high = bootstrap_interval(lead, targets)
-        rows.append({**row, "lead": lead.sum() / targets.sum(), "lead_low": low, "lead_high": high})
-    table = pd.DataFrame(rows)
+                record[f"{key}_p"] = paired_p(values, first.over_seeds("models", key)) if is_paired else np.nan
+        if is_paired:
+            lead = lead_of(totals_of(by_seed(task, results, row.kept))[headline], reference)
+            record |= {"lead": lead.value, "lead_low": lead.low, "lead_high": lead.high}
+        if any(other.kept.other_targets for other in rows):  # the baselines then show how hard each row's targets are
+            scored = row.trials[0]["models"]
+            record |= {f"{_BASELINE}{name}": scored[name][headline] for name in list(scored)[1:]}
+        records.append(record)
+    table = pd.DataFrame(records)
     return table.assign(**{f"{key}_p": holm(table[f"{key}_p"].to_numpy()) for key in keys})
 
 
-def cells(task: Task, table: pd.DataFrame) -> list[list[str]]:
-    """The table for people: a header row, then text."""
+def cells(task: Task, table: pd.DataFrame, only: Collection[str] = ()) -> list[list[str]]:
+    """The table for people: a header row, then text. It has all metrics, or `only` some."""
     keys = [column.removesuffix("_sd") for column in table if column.endswith("_sd")]
-    headline = task.headline.metric
+    keys, headline = [key for key in keys if key in only or not only], task.headline.metric
+    baselines = [column for column in table if column.startswith(_BASELINE)]
     lines = [
         [
-            "variant",
+            *("variant", *["targets"] * bool(baselines)),
             *(key.replace("validation_", "validation ") for key in keys),
-            f"{headline} lead (95% interval)",
-            "p",
+            *(f"{column.removeprefix(_BASELINE)} {headline}" for column in baselines),
+            *(f"{headline} lead (95% interval)", "p"),
         ]
     ]
-    for number, row in enumerate(table.to_dict("records")):
-        spreads = ("" if pd.isna(row[f"{key}_sd"]) else f" ± {figure(key, row[f'{key}_sd'])}" for key in keys)
+    for number, row in enumerate(as_records(table)):
+        spreads = ("" if row[f"{key}_sd"] is None else f" ± {figure(key, row[f'{key}_sd'])}" for key in keys)
         means = [figure(key, row[key]) + spread for key, spread in zip(keys, spreads, strict=True)]
-        lead = "{:+.1f} ({:+.1f}, {:+.1f})".format(*(100 * row[f"lead{end}"] for end in ("", "_low", "_high")))
-        p_value = row[f"{headline}_p"]
-        tested = "" if pd.isna(p_value) else "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
-        lines.append([row["variant"], *means, lead if number else "", tested])
+        means += ["" if row[column] is None else figure(headline, row[column]) for column in baselines]
+        lead, p_value = "other targets", row[f"{headline}_p"]
+        if row["lead"] is not None:
+            ends = interval(headline, (row["lead_low"], row["lead_high"]), signed=True)
+            lead = f"{difference(headline, row['lead'])} ({ends})"
+        tested = "" if p_value is None else "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
+        targets = [f"{row['targets']:,}"] if baselines else []
+        lines.append([row["variant"], *targets, *means, lead if number else "", tested])
     return lines
 
 

@@ -1,35 +1,42 @@
 """Runs the trials that are missing, and records the study as nested MLflow runs."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from ..core import storage
 from ..core.progress import say, show_table, step
+from ..core.task import Task
 from ..core.workspace import Workspace, fingerprint, write_text
 from ..engines.mlflow.registry import Registry
 from ..engines.ray.settings import RaySettings
 from ..engines.ray.trials import side_by_side
 from ..learning.job import Job
-from .results import cells, result_files, tabulate
+from .kept import Kept, KeptResults
+from .results import Row, cells, result_files, tabulate
 from .trial import run_trial
-from .variants import StudyDesign
+from .variants import StudyDesign, Variant
 
 
 def run_study(
     design: StudyDesign,
     base: Job,
+    job_of: Callable[[Variant], Job],
     ray: RaySettings,
     workspace: Workspace,
     registry: Registry,
     config: dict[str, Any],
     tags: dict[str, str],
 ) -> pd.DataFrame:
-    """Nothing is registered or promoted."""
+    """`job_of` gives a variant's tables. Nothing is registered or promoted."""
     study, task, variants = design.study, design.task, design.variants()
-    grid = [[replace(base, model=variant.model, seed=seed) for seed in study.seeds] for variant in variants]
+    results = KeptResults(workspace)
+    results.drop_those_of_other_tables()
+    bases = [replace(job_of(variant), model=variant.model) for variant in variants]
+    grid = [[replace(job, seed=seed) for seed in study.seeds] for job in bases]
     digests = [[job.digest() for job in row] for row in grid]
     # Equal trials run once, in this study or another.
     jobs = {digest: job for row, keys in zip(grid, digests, strict=True) for digest, job in zip(keys, row, strict=True)}
@@ -37,11 +44,11 @@ def run_study(
         digest: variant.label for variant, keys in list(zip(variants, digests, strict=True))[::-1] for digest in keys
     }
 
-    def stored(digest: str) -> Path:
-        return workspace.cache / "trials" / f"{digest}.json"
+    def stored(digest: str) -> str:
+        return f"{results.folder(digest)}.json"
 
     def read(digest: str) -> dict[str, Any]:
-        return json.loads(stored(digest).read_text())
+        return json.loads(storage.read_bytes(stored(digest)))
 
     folder, parent_tags = workspace.studies / study.name, {**tags, "study": fingerprint(study.name, digests)}
     registry.end_killed_runs()
@@ -61,7 +68,11 @@ def run_study(
             with registry.run(f"{labels[digest]}, seed {job.seed}", settings, child_tags) as child:
                 registry.log_results(child, trial["metrics"], trial["curves"])
 
-        missing = {digest: (task, job) for digest, job in jobs.items() if not stored(digest).exists()}
+        missing = {
+            digest: (task, job, results.folder(digest))
+            for digest, job in jobs.items()
+            if not storage.exists(stored(digest))
+        }
         say(f"Study {study.name}: {len(jobs) - len(missing)} of {len(jobs)} trials are done already")
         for digest in jobs.keys() - missing.keys() - logged:
             log(digest)
@@ -75,16 +86,32 @@ def run_study(
                         f"{count} of {len(missing)}: {labels[digest]}, seed {jobs[digest].seed}", count, len(missing)
                     )
 
-        trials = [[read(digest) for digest in row] for row in digests]
-        baselines = set(trials[0][0]["metrics"]["models"]) if study.name == "compare" else design.listed_baselines()
-        table = tabulate(task, variants, trials, baselines)
+        own_targets, rows = _targets(task, base), []
+        for variant, job, keys in zip(variants, bases, digests, strict=True):
+            other_targets = _targets(task, job) * (_targets(task, job) != own_targets)
+            kept = Kept.of(job, dict(zip(study.seeds, keys, strict=True)), f"study {study.name}", other_targets)
+            rows.append(Row(variant.label, kept, [read(key)["metrics"] for key in keys], variant.axis, variant.value))
+        scored = set(rows[0].trials[0]["models"]) - {variant.model.name for variant in variants}
+        # Every trial scores the baselines.
+        baselines = {
+            name: Kept(name, "a baseline", {0: digests[0][0]}, other_targets=rows[0].kept.other_targets)
+            for name in sorted(scored)
+        }
+        named = [*baselines.items(), *((row.label, row.kept) for row in rows)]
+        results.name((f"{prefix}{name}", kept) for prefix in ("", f"{study.name}/") for name, kept in named)
+        listed = scored if study.name == "compare" else design.listed_baselines()
+        rows += [Row(name, kept, rows[0].trials) for name, kept in baselines.items() if name in listed]
+        table = tabulate(task, results, rows)
         summary = json.dumps({"tables": base.tables.digest(), "rows": table.to_dict("records")})
         for name, text in {**result_files(task, table), "study.json": summary}.items():
             workspace.save(folder / name, text)
         registry.client.log_artifacts(parent, str(folder))
-    full = cells(task, table)
-    shown = [0, full[0].index(task.headline.metric), -3, -2, -1]  # what fits a terminal
-    header, *lines = ([line[column] for column in shown] for line in full)
+    header, *lines = cells(task, table, only=[task.headline.metric, f"validation_{task.headline.chosen_by}"])
     show_table(header, lines)
     say(f"Saved as Markdown, CSV and LaTeX in {folder}")
     return table
+
+
+def _targets(task: Task, job: Job) -> str:
+    """Other tables, such as other POIs, may leave the targets as they are."""
+    return job.tables.record(task.split_table).digest

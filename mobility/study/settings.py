@@ -11,6 +11,7 @@ class StudySettings(Settings):
     seeds: list[NonNegativeInt] = Field(default=[0, 1, 2], min_length=1)
     models: list[str] = Field(default_factory=list)
     # A label, and what it changes in the config's model; with `name`, in that model's defaults.
+    # Keys such as `stays.radius_m` give it tables of its own.
     variants: dict[str, dict[str, JsonValue]] = Field(default_factory=dict)
     max_epochs: PositiveInt | None = None
     sweep: dict[str, list[JsonValue]] = Field(default_factory=dict)  # a setting and its values

@@ -1,4 +1,4 @@
-"""One variant with one seed, trained wherever it is sent. Only its scores come back."""
+"""One variant with one seed, trained wherever it is sent. Its per-target results go to the workspace."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,14 +6,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from ..core import storage
 from ..core.tables import Tables
-from ..core.task import Headline, Task
+from ..core.task import Task
 from ..errors import MobilityError
 from ..learning.device import usable_device
 from ..learning.job import Job, Worker
-from ..learning.metrics import Ranks
 
 _read: dict[object, pa.Table] = {}
 
@@ -29,22 +28,12 @@ class SharedTables(Tables):
         return _read[key]
 
 
-def run_trial(task: Task, job: Job, use_gpu: bool | None) -> dict[str, Any]:
+def run_trial(task: Task, job: Job, folder: str, use_gpu: bool | None) -> dict[str, Any]:
     job, training = replace(job, tables=SharedTables(job.tables.root, job.tables.manifest)), task.training
     with TemporaryDirectory() as out:
         result = training.train(job, training.plan(job), Worker(device=usable_device(use_gpu)), Path(out))
         if not result.metrics["test_samples"]:
             raise MobilityError("A study needs test targets, and the split leaves none. Raise split.test.")
-        predictions = pq.read_table(Path(out, "tables", "predictions"))
-    return {"metrics": result.metrics, "curves": result.curves, "groups": _hits_per_group(task.headline, predictions)}
-
-
-def _hits_per_group(headline: Headline, predictions: pa.Table) -> dict[str, dict[str, list[float]]]:
-    """Per model, each user's or origin's hits and targets, in the order of their ids, which are not kept."""
-    group = headline.group_column
-    if headline.counted_column:
-        predictions = predictions.filter(predictions[headline.counted_column])
-    ranks = Ranks(predictions["rank"].fill_null(1).to_numpy(), predictions["ties"].fill_null(0).to_numpy())
-    rows = predictions.select(["model", group]).to_pandas().assign(hits=ranks.hits(headline.k))
-    totals = rows.groupby(["model", group])["hits"].agg(hits="sum", targets="size")
-    return {model: part.to_dict("list") for model, part in totals.groupby("model")}
+        for file in Path(out, "tables", "predictions").iterdir():
+            storage.copy(file, f"{folder}/{file.name}")
+    return {"metrics": result.metrics, "curves": result.curves}

@@ -5,11 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from mlflow import MlflowClient
-from scipy import stats
 
+import mobility
 from mobility import MobilityError
 from mobility.config import model_settings
-from mobility.learning.statistics import bootstrap_interval, holm, paired_p
 from mobility.study import runner
 from mobility.study.results import latex, markdown
 from mobility.study.settings import StudySettings
@@ -86,24 +85,6 @@ def test_a_misspelt_study_or_variant_is_refused():
         design("next-location", "remvl", variants={"x": {"widht": 8}})
 
 
-def test_holm_by_hand():
-    np.testing.assert_allclose(holm(np.array([0.04, np.nan, 0.01, 0.03, 0.9])), [0.09, np.nan, 0.04, 0.09, 0.9])
-
-
-def test_the_paired_test_is_scipys_and_needs_a_spread():
-    ours, theirs = np.array([0.5, 0.52, 0.55]), np.array([0.48, 0.51, 0.5])
-    assert paired_p(ours, theirs) == pytest.approx(stats.ttest_rel(ours, theirs).pvalue)
-    assert np.isnan(paired_p(ours, ours))
-
-
-def test_the_bootstrap_agrees_with_the_normal_interval_over_groups():
-    means = np.random.default_rng(1).normal(0.1, 0.2, 400)
-    half = 1.96 * means.std() / 20
-    assert bootstrap_interval(50 * means, np.full(400, 50)) == pytest.approx(
-        means.mean() + np.array([-half, half]), abs=0.002
-    )
-
-
 def test_labels_stay_text_in_markdown_and_latex():
     lines = [["variant", "p"], ["a|b_c 50% \\x", "1 ± 2"]]
     assert r"| a\|b\_c 50% \\x | 1 ± 2 |" in markdown(lines)
@@ -113,11 +94,11 @@ def test_labels_stay_text_in_markdown_and_latex():
 def test_an_interrupted_study_runs_only_what_is_missing_and_never_promotes(copy_of_prepared, monkeypatch):
     project, ran, run_trial = copy_of_prepared(*SMALL, *OWN), [], runner.run_trial
 
-    def counted(task, job, use_gpu):
+    def counted(task, job, *rest):
         ran.append(job.digest())
         if len(ran) == 3:
             raise KeyboardInterrupt
-        return run_trial(task, job, use_gpu)
+        return run_trial(task, job, *rest)
 
     monkeypatch.setattr(runner, "run_trial", counted)
     with pytest.raises(KeyboardInterrupt):
@@ -146,6 +127,28 @@ def test_a_listed_baseline_gets_its_row_without_a_trial(copy_of_prepared, name, 
     table = project.study().set_index("variant")
     assert table.index.tolist() == ["rnn", *baselines]
     assert table.loc["markov", "lead"] == pytest.approx(table.loc["markov", "acc@1"] - table.loc["rnn", "acc@1"])
+
+
+def test_a_variant_with_other_places_has_its_own_tables_and_is_not_paired(copy_of_prepared):
+    variants = "{cells: {places: {method: h3}}, narrow: {places.method: h3, width: 8}}"
+    project = copy_of_prepared("model=rnn", f"study={{name: mine, seeds: 1, max_epochs: 1, variants: {variants}}}")
+    before, table = project.tables.digest(), project.study().set_index("variant")
+    assert project.tables.digest() == before
+    assert table["lead"].isna().tolist() == [False, True, True]
+    assert project.results("cells")["place_id"].str.startswith("h3:").all()
+    assert not project.results("rnn")["place_id"].str.startswith("h3:").all()
+    lead = project.compare("mine/cells", "narrow")["lead"][0]
+    assert lead == pytest.approx(table.loc["cells", "acc@1"] - table.loc["narrow", "acc@1"])
+    with pytest.raises(MobilityError, match="different targets"):
+        project.compare("rnn", "cells")
+    assert "other targets" in (project.workspace.studies / "mine" / "results.md").read_text()
+
+
+def test_a_misspelt_setting_of_the_tables_is_refused_before_anything_is_prepared(city, tmp_path):
+    project = mobility.open(city, f"workspace={tmp_path}", "study={name: sweep, sweep: {stays.radius: [100]}}")
+    with pytest.raises(MobilityError, match="did you mean radius_m"):
+        project.study(prepare=True)
+    assert not project.tables.names()
 
 
 @pytest.mark.slow

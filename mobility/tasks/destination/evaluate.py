@@ -102,7 +102,13 @@ class MetricSums:
 
 
 def prediction_rows(
-    name: str, outcomes: Outcomes, error_m: np.ndarray, between: np.ndarray, rows: pa.Table, regions: Regions
+    name: str,
+    outcomes: Outcomes,
+    error_m: np.ndarray,
+    between: np.ndarray,
+    rows: pa.Table,
+    regions: Regions,
+    extras: list[str],
 ) -> pa.Table:
     missed = outcomes.ranks.ties == 0
     return pa.table(
@@ -116,5 +122,6 @@ def prediction_rows(
             "top_region_id": pa.array(regions.ids, pa.string()).take(outcomes.top),
             "top_probability": outcomes.top_probability,
             "error_m": pa.array(error_m.astype(np.float32), from_pandas=True),
+            **{column: rows[column] for column in extras},
         }
     )

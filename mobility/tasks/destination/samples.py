@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING
 
@@ -96,13 +96,13 @@ def _keys(trips: Trips, seconds: np.ndarray | int) -> np.ndarray:
     return (trips.origin << _TIME_BITS) + seconds
 
 
-def own_parts(tables: Tables, worker: Worker, where: str) -> Iterator[pa.Table]:
+def own_parts(tables: Tables, worker: Worker, where: str, extras: Sequence[str] = ()) -> Iterator[pa.Table]:
     """This worker's rows of `trips`, a bounded number at a time; an origin's are never parted."""
     rows = sum(len(batch) for batch in tables.scan("trips", ["shard"], f"{worker.own_rows} AND {where}"))
     parts = min(rows // _TRIPS_AT_ONCE + 1, max(SHARDS // worker.count, 1))
     for part in range(parts):
         own = Worker(worker.rank + part * worker.count, parts * worker.count).own_rows
-        yield tables.read("trips", COLUMNS, f"{own} AND {where}")
+        yield tables.read("trips", [*COLUMNS, *extras], f"{own} AND {where}")
 
 
 def latest_training(tables: Tables, worker: Worker, max_trips: int) -> str:

@@ -42,12 +42,10 @@ DESTINATION = Task(
     split_table=FLOWS.name,
     headline=Headline(
         metric="pre@10",
-        k=10,
         meaning="has the destination among its first ten guesses",
         group_column="origin_id",
         group_name="origins",
         chosen_by="log_loss",
-        counted_column="between_regions",
     ),
     papers_models=("tprm", "random", "decision-tree", "linear", "random-forest", "flow"),
     sweep={"width": [32, 64, 128, 256, 512]},

@@ -114,8 +114,8 @@ def _score(models: dict[str, Forecaster], rates: dict[str, np.ndarray], dataset:
     reads_history = any(model.reads_history for model in models.values())
     where = f"(split != '{TRAIN}' OR {dataset.recent})" if reads_history else f"split != '{TRAIN}'"
     with ExitStack() as files:
-        writer = None
-        for part in own_parts(job.tables, worker, where):
+        writer, extras = None, list(job.tables.extra_columns.values())
+        for part in own_parts(job.tables, worker, where, extras):
             every = Trips.of(part, regions, job.timezone)
             history = History(every if reads_history else every[:0], len(regions))
             for period, sums_of in sums.items():
@@ -127,7 +127,7 @@ def _score(models: dict[str, Forecaster], rates: dict[str, np.ndarray], dataset:
                     error_m = errors_m(outcomes, trips, rows, regions)
                     sums_of[name].add(outcomes, error_m, between)
                     if period == TEST:
-                        table = prediction_rows(name, outcomes, error_m, between, rows, regions)
+                        table = prediction_rows(name, outcomes, error_m, between, rows, regions, extras)
                         writer = writer or files.enter_context(
                             pq.ParquetWriter(rows_file(out, "predictions", worker), table.schema)
                         )

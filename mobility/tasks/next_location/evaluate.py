@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ...core.schemas import VISIT_PREDICTIONS
+from ...core.schemas import TEXT, VISIT_PREDICTIONS, VISITS
 from ...core.splits import TRAIN
 from ...learning.job import Worker
 from ...learning.metrics import Ranks, check_scores, true_scores
@@ -24,6 +24,7 @@ class Outcomes:
     top_place: np.ndarray  # -1 if nothing was named
     top_probability: np.ndarray
     likelihood: np.ndarray  # of what happened: the true place, or else any place that was not named
+    same_place: np.ndarray  # whether the target is in the place of the visit before
 
 
 def evaluate(scorer: Scorer, histories: Histories, samples: Samples) -> Outcomes:
@@ -48,14 +49,19 @@ def evaluate(scorer: Scorer, histories: Histories, samples: Samples) -> Outcomes
             ]
         )
     best, ties, *rest = (np.concatenate(column) for column in zip(*parts, strict=True))
-    return Outcomes(Ranks(best, ties), *rest)
+    return Outcomes(Ranks(best, ties), *rest, same_place=_same_place(histories, samples))
+
+
+def rank_scores(ranks: Ranks, same_place: np.ndarray) -> dict[str, np.ndarray]:
+    """Each target's value of each metric. `moves_` ones are NaN where the person did not change place."""
+    every = {**{f"acc@{k}": ranks.hits(k) for k in (1, 5, 10)}, "mrr": ranks.reciprocal(), "ndcg@10": ranks.ndcg(10)}
+    return every | {f"moves_{key}": np.where(same_place, np.nan, every[key]) for key in ("acc@1", "mrr")}
 
 
 def summarise(outcomes: Outcomes, worker: Worker) -> dict[str, float]:
     """The metrics over all workers' samples."""
-    ranks = outcomes.ranks
-    per_row = {f"acc@{k}": ranks.hits(k) for k in (1, 5, 10)}
-    metrics = worker.means({**per_row, "mrr": ranks.reciprocal(), "ndcg@10": ranks.ndcg(10)})
+    per_row = rank_scores(outcomes.ranks, outcomes.same_place)
+    metrics = worker.means({key: values[~np.isnan(values)] for key, values in per_row.items()})
     # Expected calibration error: how far the top place's probability is from how often it is right.
     confidence = np.nan_to_num(outcomes.top_probability)
     bins = np.minimum(confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
@@ -71,17 +77,27 @@ def novelty(histories: Histories, samples: Samples, training_place_ids: np.ndarr
     return {
         "new_place": np.array([place_id not in known for place_id in histories.place_ids(place)], bool),
         "new_user": ~trained,
-        "same_place": place == histories.place[samples.current],
+        "same_place": _same_place(histories, samples),
     }
+
+
+def _same_place(histories: Histories, samples: Samples) -> np.ndarray:
+    return histories.place[samples.current + 1] == histories.place[samples.current]
+
+
+def target_columns(histories: Histories, samples: Samples) -> dict[str, pa.ChunkedArray]:
+    """What `predictions` says of each target, with the user's extra columns."""
+    extras = [name for name in histories.table.column_names if name not in VISITS.schema.names]
+    targets = histories.table.select(["user_id", "position", "started_at", "place_id", *extras])
+    return dict(zip(targets.column_names, targets.take(samples.current + 1).columns, strict=True))
 
 
 def prediction_rows(
     model: str, outcomes: Outcomes, histories: Histories, samples: Samples, flags: dict[str, np.ndarray]
 ) -> pa.Table:
-    targets = histories.table.select(["user_id", "position", "started_at", "place_id"]).take(samples.current + 1)
     missed, silent = outcomes.ranks.ties == 0, outcomes.top_place < 0
     columns = {
-        **dict(zip(targets.column_names, targets.columns, strict=True)),
+        **target_columns(histories, samples),
         "model": [model] * len(samples),
         "rank": pa.array(outcomes.ranks.best, mask=missed),
         "ties": pa.array(outcomes.ranks.ties, mask=missed),
@@ -90,4 +106,5 @@ def prediction_rows(
         "top_probability": pa.array(outcomes.top_probability, mask=silent),
         **flags,
     }
-    return pa.table(columns, schema=VISIT_PREDICTIONS.schema)
+    extras = [(name, TEXT) for name in columns if name not in VISIT_PREDICTIONS.schema.names]
+    return pa.table(columns, schema=pa.schema([*VISIT_PREDICTIONS.schema, *extras]))

@@ -33,7 +33,6 @@ NEXT_LOCATION = Task(
     ),
     headline=Headline(
         metric="acc@1",
-        k=1,
         meaning="names the next place at the first guess",
         group_column="user_id",
         group_name="people",
