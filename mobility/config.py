@@ -58,7 +58,9 @@ class Config(Preparation):
             raise MobilityError(f"{self.workspace} holds tables for {stored['task']}. Run `mobility prepare` first.")
         # These also act after preparing, so they can be changed without it.
         inputs = {**stored["input"], **self.input.model_dump(include={"synthetic", "max_rejected_share"})}
-        prepared = _validated(Preparation, {**stored, "input": inputs, "seed": self.seed}, self.workspace)
+        later = {"input": inputs, "seed": self.seed}
+        later["privacy"] = {**stored["privacy"], **self.privacy.model_dump(exclude={"retention"})}
+        prepared = _validated(Preparation, {**stored, **later}, self.workspace)
         return self.model_copy(update={key: getattr(prepared, key) for key in stored})
 
     @property
@@ -147,6 +149,8 @@ def _anchored(values: dict[str, Any], base: str) -> dict[str, Any]:
         values["workspace"] = _absolute(values["workspace"], base)
     if isinstance(inputs := values.get("input"), dict):
         inputs.update({key: _absolute(inputs[key], base) for key in PATH_KEYS if key in inputs})
+    if isinstance(privacy := values.get("privacy"), dict) and "forget_list" in privacy:
+        privacy["forget_list"] = _absolute(privacy["forget_list"], base)
     for key in _NAMED:
         if isinstance(values.get(key), str):
             values[key] = {"name": values[key]}
@@ -174,7 +178,7 @@ def _override(values: dict[str, Any], override: str) -> None:
         if not isinstance(inner, dict):
             values[parent] = {"name": inner} if parent in _NAMED and inner else {}
         values = values[parent]
-    is_path = key == "workspace" or (parents == ["input"] and last in PATH_KEYS)
+    is_path = key in ("workspace", "privacy.forget_list") or (parents == ["input"] and last in PATH_KEYS)
     values[last] = text if is_path and text != "null" else _parse(text, f"The value of {key}")
 
 

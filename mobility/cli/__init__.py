@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -214,10 +215,14 @@ def promote(
 
 @commands.command()
 def forget(
-    config: ConfigFile, user: Annotated[str, typer.Option(help="Their id.")], overrides: Overrides = None
+    config: ConfigFile,
+    overrides: Overrides = None,
+    user: Annotated[str | None, typer.Option(help="Their id. Without one, it finishes an earlier erasure.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Replace and remove the models that counted them.")] = False,
 ) -> None:
-    """Remove a person from the workspace, and keep them out of later runs."""
-    open_project(config, *overrides or []).forget(user)
+    """Erase a person from the tables, models and reports, and keep them out of later runs."""
+    ask = sys.stdin is not None and sys.stdin.isatty() and partial(typer.confirm, err=True)
+    open_project(config, *overrides or []).forget(user, yes or ask)
 
 
 @commands.command()

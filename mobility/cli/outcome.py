@@ -79,6 +79,9 @@ def describe(status: dict[str, Any]) -> Iterator[str]:
     yield from (f"{title}: {state}" for title, state in status["stages"].items())
     if status["problem"]:
         yield f"A run would stop: {status['problem']}"
+    if not status["erasure"]["finished"]:
+        yield "Erasure is not finished: run `mobility forget CONFIG --yes`. It has yet to reach:"
+        yield from (f"  {each}" for each in status["erasure"]["left"])
     if status["data_until"]:
         yield f"Feed: {'ok' if status['feed']['ok'] else 'suspect'}, with data until {status['data_until']}"
     for low in status["feed"]["details"]:

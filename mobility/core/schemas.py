@@ -22,7 +22,6 @@ class Table:
     columns: Mapping[str, pa.DataType] | None = None  # None: the model that fills it decides
     day: str | None = None  # the column that dates a row
     person: str | None = None  # the column that says whose a row is
-    pools_people: bool = False  # its rows are totals that a person is part of, down to their private places
     has_extras: bool = False  # `input.extra_columns` follow its own
 
     @property
@@ -132,12 +131,9 @@ PLACES = Table(
         **{"place_id": TEXT, "name": TEXT, **_POSITION, "category": TEXT},
         **{"train_visits": COUNT, "train_users": COUNT, "geometry": WKB},
     },
-    pools_people=True,
 )
-TRANSITIONS = Table(
-    "transitions", {"from_place_id": TEXT, "to_place_id": TEXT, "transitions": COUNT, "users": COUNT}, pools_people=True
-)
-PLACE_POIS = Table("place_pois", {"place_id": TEXT, "category": TEXT, "weight": REAL}, pools_people=True)
+TRANSITIONS = Table("transitions", {"from_place_id": TEXT, "to_place_id": TEXT, "transitions": COUNT, "users": COUNT})
+PLACE_POIS = Table("place_pois", {"place_id": TEXT, "category": TEXT, "weight": REAL})
 REGIONS = Table(
     "regions",
     {

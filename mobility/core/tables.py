@@ -1,7 +1,7 @@
 """The Delta tables where stages meet, as one manifest has them."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +14,7 @@ from . import delta, storage
 from .aliases import with_dock_ids
 from .manifest import COMMITTED, DRAFT, Manifest, StageRecord
 from .migration import manifest_of_format_1
-from .schemas import BOOKKEEPING, DAILY_QUALITY, DOCK_ALIASES, TRIPS, Table, ids_in, stored_names
+from .schemas import BOOKKEEPING, DOCK_ALIASES, TRIPS, stored_names
 
 _BATCHES = {"datafusion.execution.batch_size": "262144"}
 Edit = Callable[[pa.Table], pa.Table]
@@ -161,19 +161,13 @@ class Tables:
         """Whether a stage's tables are, or could be made, as it left them."""
         return all(delta.roll_back(self.path(name), known) for name, known in record.tables.items())
 
-    def erase(self, declared: Iterable[Table], person: str) -> int:
-        """Remove a person's rows for good, and the totals that they are part of. Returns how many rows were theirs."""
-        import pyarrow.compute as pc
-
-        def without(column: str) -> Edit:
-            return lambda rows: rows.filter(pc.not_equal(rows[column], person).fill_null(True))
-
-        def unnamed(days: pa.Table) -> pa.Table:
-            names = [None if person in ids_in(name or "") else name for name in days["file"].to_pylist()]
-            return days.set_column(days.column_names.index("file"), "file", pa.array(names, pa.string()))
-
-        edits = {t.name: without(t.person) if t.person else None for t in declared if t.person or t.pools_people}
-        return self.rewrite({**edits, DAILY_QUALITY.name: unnamed})
+    def drop(self, names: Collection[str]) -> None:
+        """Remove tables that no other is made from, with the records of the stages that wrote them."""
+        self.before_writing()
+        for name in names:
+            storage.remove(self.path(name))
+        stages = {title: record for title, record in self.manifest.stages.items() if record.tables.keys() - set(names)}
+        self.manifest.model_copy(update={"stages": stages}).save(self.root)
 
     def rewrite(self, edits: Mapping[str, Edit | None], expiring: bool = False) -> int:
         """Edit tables, or remove those with None, so that no old version is left. Safe to repeat after a kill."""

@@ -85,6 +85,8 @@ class Workspace:
         self.metrics = root / "metrics.json"
         self.report = root / "report.html"
         self.studies = root / "studies"
+        self.erasure = f"{self.location}/erasure.json"  # there while one is not finished
+        self.trained_on = f"{self.location}/trained_on"  # by run, digests of the people in its tables
         self.log = root / "run.log"
         self._lock = FileLock(root / ".lock", timeout=0)
 

@@ -61,7 +61,10 @@ class StageRunner:
         forgotten: Forgotten | None = None,
     ) -> None:
         self.stages, self.settings, self.workspace = stages, settings, workspace
-        self.allow_removal, self.forgotten = allow_removal, forgotten or Forgotten.of(workspace)
+        self.allow_removal, self.forgotten = (
+            allow_removal,
+            forgotten if forgotten is not None else Forgotten.of(workspace, settings.privacy.forget_list),
+        )
         self._facts = next(stage for stage in stages if DAILY_QUALITY in stage.writes)
         self._main = self._facts.files[0]
         # Files that are gone are noticed here, before anything changes.
@@ -160,7 +163,7 @@ class StageRunner:
         return has_expired(self.tables, self.increment.expired_before)
 
     def run(self) -> None:
-        if (first_day := self.increment.expired_before) and self.has_expired:
+        if self.has_expired and (first_day := self.increment.expired_before):
             say(f"Removing the rows from before {first_day}, as privacy.retention asks")
             self.workspace.clear_derived()
             expire(self._committed, self._facts.writes, first_day, self.settings.timezone)
@@ -194,7 +197,7 @@ class StageRunner:
         rules = [value() if callable(value := attrgetter(key)(self.settings)) else value for key in stage.settings]
         earlier = [_identity(self.tables.record(table.name)) for table in stage.reads]
         basis = digest = fingerprint(stage.version, files, rules, earlier)
-        erasures = fingerprint(self.forgotten, self.settings.privacy.retention)
+        erasures = fingerprint(self.forgotten.digests, self.settings.privacy.retention)
         if stage is self._facts:
             digest = fingerprint(basis, erasures, self.increment.contents)
         return digest, basis, erasures

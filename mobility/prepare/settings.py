@@ -73,6 +73,8 @@ class UserRules(Settings):
 
 class PrivacyRules(Settings):
     retention: Annotated[Duration, Field(ge=timedelta(days=1))] | None = None
+    min_people: PositiveInt = 10  # behind each cell of an exported aggregate
+    forget_list: str | None = None  # a file of erased people, which workspaces can share
 
     def first_day(self, timezone: str) -> date | None:
         """The first local day whose rows may be kept. Days go whole, so none holds a row that is too old."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -54,19 +54,21 @@ class Project:
     def prepare(self, allow_removal: bool = False) -> None:
         """Bring the tables up to date. Dropping over a tenth of the rows for want of files takes `allow_removal`."""
         with self.workspace.locked():
-            runner = self._stage_runner(allow_removal)
-            if runner.has_expired and (
-                self.config.mlflow.uri or self.workspace.is_remote or self.workspace.metrics.exists()
-            ):
-                from .forgetting import expire_in_mlflow
+            from .forgetting import erase_listed, expire_in_mlflow, remind
 
-                expire_in_mlflow(self._registry)
+            runner = self._stage_runner(allow_removal)  # files that have gone stop it here, before anything changes
+            if erase_listed(self.config, self.workspace):
+                runner = self._stage_runner(allow_removal)
+            if runner.has_expired and (registry := self.registry_if_any()):
+                expire_in_mlflow(registry, self.workspace)
             runner.run()
+            remind(self.config, self.workspace)
         self._done = runner.ran
 
     def train(self) -> dict[str, Any] | None:
         """Train on the tables as they are, register the model, and return the metrics."""
         with self.workspace.locked():
+            self._check_erased()
             metrics = self._train()
         self._show(metrics)
         return metrics
@@ -95,6 +97,7 @@ class Project:
         from .reporting import report
 
         with self.workspace.locked():
+            self._check_erased()
             self._done["Report"] = report(self.config, self.workspace, lambda: self._registry)
         return self.workspace.report
 
@@ -110,6 +113,7 @@ class Project:
 
         if table != "od" and any(selection.values()):
             raise MobilityError("Dates, days and hours choose the trips of `od`, and apply to no other table.")
+        self._check_erased()
         tables = self.tables
         timezone = tables.manifest.settings.get("timezone", self.config.timezone)
         batches = [od_matrix(tables, timezone, **selection)] if table == "od" else table_batches(tables, table)
@@ -133,6 +137,7 @@ class Project:
         from .scoring import score
 
         with self.workspace.locked():
+            self._check_erased()
             table = score(self.task, self.config, self.workspace, self._registry, self._model_uri(model), top, hours)
         self._done["Scoring"] = True
         return table
@@ -159,26 +164,23 @@ class Project:
         self._registry.record_promotion(str(version), PROMOTED, "A person promoted it.")
         say(f"Version {version} of {self._registry.model} is the champion{', and pinned' * pin}.")
 
-    def forget(self, user_id: str) -> list[str]:
-        """Remove a person for good, and keep them out of later runs. Returns the versions that hold their data."""
-        from .forgetting import forget_in_files, forget_in_mlflow
+    def forget(self, user_id: str | int | None = None, yes: bool | Callable[[str], bool] = False) -> list[str]:
+        """Erase a person from the tables and, with `yes`, from the models. Returns the versions that are left.
 
-        if not self.task.personal:
-            raise MobilityError("Trips carry no user, so there is no one to forget.")
-        with self.workspace.locked():
-            self._stage_runner()  # files that have gone stop it here, before anything changes
-            rows = forget_in_files(user_id.strip(), self.task, self.workspace)
-            say(f"Removed {rows:,} rows." if rows else "No table had this user; check the id's spelling.")
-            versions = list(forget_in_mlflow(user_id.strip(), self._registry))
-            say(
-                f"These versions of {self._registry.model} still hold their data: {', '.join(versions)}. "
-                "Train again, promote the new version, and delete these and their runs in MLflow."
-                if versions
-                else "No model version holds their data."
-            )
-            say("Later runs leave them out. Your input files are unchanged.")
-            self.prepare()
-        return versions
+        `yes` may be a function that is given the question. Without `user_id`, it finishes an earlier erasure.
+        """
+        from .forgetting import forget
+
+        return forget(self, None if user_id is None else str(user_id).strip(), yes if callable(yes) else lambda _: yes)
+
+    def registry_if_any(self) -> Registry | None:
+        """A workspace in an object store has none of its own."""
+        return self._registry if self.config.mlflow.uri or not self.workspace.is_remote else None
+
+    def _check_erased(self) -> None:
+        from .forgetting import check_tables_erased
+
+        check_tables_erased(self.config, self.workspace)
 
     @cached_property
     def _registry(self) -> Registry:

@@ -1,44 +1,271 @@
-"""Removes a person from a workspace."""
+"""Erases people from a workspace: at once from its tables, and on confirmation from the models that counted them."""
+
+from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from pathlib import Path
-from tempfile import TemporaryDirectory
+import shlex
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING
 
+from ..config import Config
+from ..core import storage
 from ..core.progress import say
+from ..core.schemas import QUALITY, Table
 from ..core.tables import Tables
-from ..core.task import Task
-from ..core.workspace import Workspace
-from ..engines.mlflow.registry import Registry
-from ..sources.forgotten import Forgotten
+from ..core.telemetry import without_credentials
+from ..core.workspace import Workspace, write_text
+from ..engines.mlflow.holdings import MODEL, REPORT, Holding, find_holdings, remove, stored_texts
+from ..engines.mlflow.registry import PROMOTED, Registry, load_served, loading
+from ..errors import MobilityError
+from ..prepare.erasure import FromFacts, erase, people_on_disk
+from ..prepare.runner import StageRunner
+from ..sources.forgotten import Forgotten, add_to_list
+from ..tasks import TASKS
+from .trained_on import noted_runs, people_in_facts, runs_that_counted
+from .training import train_and_register
+
+if TYPE_CHECKING:
+    from . import Project
 
 
-def forget_in_files(user_id: str, task: Task, workspace: Workspace) -> int:
-    """Returns how many rows of tables were theirs. Safe to repeat if it is cut short."""
-    Forgotten.of(workspace).remember(user_id, workspace)
-    removed = Tables.at(workspace.tables).erase(task.personal, user_id)
+@dataclass(frozen=True)
+class Unfinished:
+    """What an erasure has yet to reach. It is written first and removed last, so no kill can hide it."""
+
+    runs: list[str] = field(default_factory=list)  # whose training counted someone who is erased
+    tables: bool = False  # whether the tables may still hold them
+    results: bool = False  # whether predictions and scores may be those of a model that knew them
+    left: list[str] = field(default_factory=list)  # in words, as last seen
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> Unfinished | None:
+        return cls(**json.loads(storage.read_bytes(workspace.erasure))) if storage.exists(workspace.erasure) else None
+
+    def save(self, workspace: Workspace) -> Unfinished:
+        write_text(workspace.erasure, json.dumps(asdict(self)))
+        return self
+
+
+def still_to_erase(config: Config, workspace: Workspace) -> list[str]:
+    """In words. It only reads, and starts nothing."""
+    unfinished = Unfinished.of(workspace)
+    in_models = (unfinished.left or ["the models that counted them"]) if unfinished else []
+    return ["the tables"] * _tables_hold_forgotten(config, workspace) + in_models
+
+
+def check_tables_erased(config: Config, workspace: Workspace) -> None:
+    if _tables_hold_forgotten(config, workspace):
+        raise MobilityError(f"The tables hold people who are to be forgotten. First run: {_command(config)}")
+
+
+def remind(config: Config, workspace: Workspace) -> None:
+    if Unfinished.of(workspace):
+        say(f"Erasure is not finished. To finish it, run: {_command(config)} --yes")
+
+
+def erase_listed(config: Config, workspace: Workspace) -> bool:
+    """For `prepare`: those whom `privacy.forget_list` has gained, or a killed `forget` left. Says if there were any."""
+    if (forget_list := config.privacy.forget_list) and not storage.exists(forget_list):
+        say(f"privacy.forget_list: {forget_list} is not there yet, so no one is on it.")
+    if not _tables_hold_forgotten(config, workspace):
+        return False
+    _erase_from_tables(config, workspace, ())
+    return True
+
+
+def forget(project: Project, user_id: str | None, confirm: Callable[[str], bool]) -> list[str]:
+    """Returns the numbers of the versions that are left."""
+    config, workspace = project.config, project.workspace
+    people = [] if user_id is None else [user_id]
+    is_in_tables = user_id is not None and _find(config, workspace, user_id)
+    with workspace.locked():
+        if user_id is not None and config.privacy.forget_list:
+            add_to_list(config.privacy.forget_list, user_id)
+        must_erase = is_in_tables or _tables_hold_forgotten(config, workspace)
+        if must_erase or (Unfinished.of(workspace) and not project.tables.manifest.state):
+            prepare_again = _way_to_prepare(config, workspace)
+            _erase_from_tables(config, workspace, people)
+            try:
+                prepare_again()
+            except MobilityError as error:
+                say(f"They are gone from the tables, but the derived ones could not be made again: {error}")
+        elif people:
+            _begin(workspace, people)
+        if not (unfinished := Unfinished.of(workspace)):
+            say("No erasure is waiting to be finished.")
+            return []
+        return _erase_from_models(project, unfinished, confirm)
+
+
+def expire_in_mlflow(registry: Registry, workspace: Workspace) -> None:
+    """For retention: every run so far has seen the rows that now expire. A version with an alias may be in service."""
+    for holding in find_holdings(registry, workspace, noted_runs(workspace)):
+        files = [REPORT] * holding.shows_people + [MODEL] * (holding.holds_user_data and not holding.aliases)
+        if failure := remove(registry, holding, files):
+            say(f"Retention could not remove {failure}")
+        elif MODEL in files and MODEL in holding.files:
+            say(f"Retention removed {replace(holding, files=frozenset([MODEL])).describe()}")
+        elif holding.holds_user_data and holding.aliases:
+            say(f"Retention keeps, until it is replaced, {replace(holding, files=frozenset([MODEL])).describe()}")
+
+
+def _find(config: Config, workspace: Workspace, user_id: str) -> bool:
+    """Whether they are in the tables. One of whom the workspace has no trace is refused."""
+    everyone = people_on_disk(Tables.at(workspace.tables), _declared(config))
+    forgotten = Forgotten.of(workspace, config.privacy.forget_list)
+    if user_id in everyone:
+        return True
+    in_models = (user_id in json.loads(texts.read_text()).get("user_id", ()) for texts in stored_texts(workspace))
+    if forgotten.among([user_id]) or runs_that_counted(workspace, [user_id]) or any(in_models):
+        return False
+    advice = "Check its spelling: case and leading zeros count." if everyone else "Its tables name no people."
+    raise MobilityError(f"{workspace.location} has no one with the id {user_id!r}. Nothing was changed. {advice}")
+
+
+def _begin(workspace: Workspace, people: Collection[str], tables: bool = False) -> Unfinished:
+    earlier = Unfinished.of(workspace) or Unfinished()
+    runs = sorted({*earlier.runs, *runs_that_counted(workspace, people)})
+    begun = replace(earlier, runs=runs, tables=tables, results=earlier.results or tables or runs != earlier.runs)
+    begun.save(workspace)
+    Forgotten.of(workspace).remember(people, workspace)
+    return begun
+
+
+def _erase_from_tables(config: Config, workspace: Workspace, people: Collection[str]) -> None:
+    """These, and whoever else is to be forgotten. Safe to repeat if it is cut short."""
+    tables, declared = Tables.at(workspace.tables), _declared(config)
+    everyone = people_on_disk(tables, declared)
+    people = {*people, *Forgotten.of(workspace, config.privacy.forget_list).among(everyone)}
+    begun = _begin(workspace, people, tables=True)
     workspace.clear_derived()
-    return removed
+    rows = erase(tables, declared, people, Forgotten.of(workspace))
+    replace(begun, tables=False).save(workspace)
+    whose = "1 person" if len(people) == 1 else f"{len(people):,} people"
+    say(f"Removed {rows:,} rows of {whose} from the tables, with their old versions, the caches and report.html.")
 
 
-def _delete_reports_of_people(registry: Registry) -> None:
-    for run in registry.find_runs("report_shows_people", "true"):
-        registry.delete_artifact(run.info.run_id, "report.html")
+def _way_to_prepare(config: Config, workspace: Workspace) -> Callable[[], None]:
+    """From the files if they are as they were, so that `quality` counts the rows as forgotten; else from the facts."""
+    task, stages = TASKS[config.task], TASKS[config.task].stages(config)
+
+    def from_files() -> None:
+        StageRunner(stages, config, workspace).run()
+
+    with suppress(MobilityError):
+        if not StageRunner(stages, config, workspace).stale():
+            return from_files
+    prepared = config.as_prepared(Tables.at(workspace.tables).manifest.settings)
+    from_facts = FromFacts(task.stages(prepared), prepared, workspace)
+    return from_facts.run if from_facts.has_facts else from_files
 
 
-def expire_in_mlflow(registry: Registry) -> None:
-    """Models are never deleted unasked, since one may be in service."""
-    _delete_reports_of_people(registry)
-    if held := [str(v.version) for v in registry.versions() if v.tags.get("holds_user_data") == "true"]:
-        say(f"Retention deletes no model. These versions hold data as old as their training: {', '.join(held)}.")
+def _erase_from_models(project: Project, unfinished: Unfinished, confirm: Callable[[str], bool]) -> list[str]:
+    config, workspace, registry = project.config, project.workspace, project.registry_if_any()
+    noted = noted_runs(workspace)
+    found = find_holdings(registry, workspace, noted) if registry else []
+    # Of a run by an earlier release, it is not known whom it counted.
+    held = [holding for holding in found if holding.run_id in unfinished.runs or holding.run_id not in noted]
+    if registry and held:
+        unfinished = replace(unfinished, left=[holding.describe() for holding in held]).save(workspace)
+        say("\n  ".join(["These held or counted them:", *unfinished.left]))
+        for holding in (holding for holding in held if holding.shows_people):
+            remove(registry, holding, [REPORT])
+        trains = bool(config.model) and (unfinished.results or registry.champion() in _numbers(held, registry))
+        first = "Train a replacement, make it the champion, and remove" if trains else "Train nothing, and remove"
+        if not confirm(f"{first} these from disk? Their runs keep their metrics."):
+            remind(config, workspace)
+            return _numbers(held, registry)
+        if trains:
+            _drop_results(project)
+            _train_replacement(project, registry, held)
+            unfinished = replace(unfinished, results=False).save(workspace)
+        if failures := [failure for holding in held if (failure := remove(registry, holding))]:
+            replace(unfinished, left=failures).save(workspace)
+            raise MobilityError(
+                "\n  ".join(["Erasure is not finished. These could not be removed:", *failures])
+                + f"\nDelete {MODEL}/ and {REPORT} there, and then run: {_command(config)} --yes"
+            )
+        say("Removed the models and reports that held or counted them.")
+    if unfinished.results:
+        _drop_results(project)
+    for run_id in unfinished.runs:
+        storage.remove(f"{workspace.trained_on}/{run_id}")
+    storage.remove(workspace.erasure)
+    say("Erasure is finished in this workspace, and later runs leave them out. It does not reach:")
+    for each in _out_of_reach(workspace, registry, held, set(unfinished.runs) - {holding.run_id for holding in found}):
+        say(without_credentials(f"  {each}"))
+    return []
 
 
-def forget_in_mlflow(user_id: str, registry: Registry) -> Iterator[str]:
-    """Delete logged reports that show people, and yield the model versions that hold this one's data."""
-    _delete_reports_of_people(registry)
-    for version in registry.versions():
-        if version.tags.get("holds_user_data") == "true":
-            with TemporaryDirectory() as scratch:
-                texts = Path(registry.folder_of(str(version.run_id), scratch), "texts.json")
-                if user_id in json.loads(texts.read_text())["user_id"]:
-                    yield str(version.version)
+def _drop_results(project: Project) -> None:
+    """A model that knew them may have guessed their places for others, so all that it wrote goes too."""
+    tables, prepared = project.tables, {table.name for table in _prepared(project.config)}
+    tables.drop([name for name in tables.names() if name not in prepared])
+    storage.remove(project.workspace.cache)
+    if (scored := tables.manifest.stages.get("Scoring")) and scored.tables:
+        say(f"Removed {', '.join(scored.tables)}, which `mobility score` makes again.")
+
+
+def _train_replacement(project: Project, registry: Registry, held: list[Holding]) -> None:
+    config = project.config
+    try:
+        train_and_register(config, project.workspace, registry)
+        if not (version := project.tables.manifest.stages["Training"].facts["version"]):
+            raise MobilityError(f"{config.trained_model().name} is not a model that can be served.")
+        with loading(folder := registry.download(f"models:/{registry.model}/{version}")):
+            served = load_served(folder)
+            served.predict(served.get_raw_model().example())
+    except MobilityError as error:
+        raise MobilityError(
+            f"Erasure is not finished, since no replacement could be made: {error} Mend that and try again, or "
+            f"remove the old models without one: {_command(config)} model=none --yes"
+        ) from None
+    if registry.champion() in (version, *_numbers(held, registry)):  # any other never counted them
+        registry.set_champion(version, pin=registry.is_pinned())
+        registry.record_promotion(version, PROMOTED, "It replaces the versions that counted someone who was erased.")
+        say(f"Version {version} loads, and is the champion.")
+    project.report()
+
+
+def _out_of_reach(
+    workspace: Workspace, registry: Registry | None, held: list[Holding], lost: set[str]
+) -> Iterator[str]:
+    yield "your input files, what you exported, backups, and servers that have loaded an old model"
+    if workspace.is_remote:
+        yield f"earlier object versions under {workspace.location}, if the bucket keeps them"
+    for holding in held:
+        if holding.versions and MODEL not in holding.files:
+            yield f"{holding.describe()}: no such files can be seen from here"
+        elif not holding.is_local:
+            yield f"copies that the store keeps, as in backups or object versions, of {holding.describe()}"
+    if lost:
+        yield f"the files of these runs, if another MLflow store has them: {', '.join(sorted(lost))}"
+    if registry and not registry.is_own:
+        noted = noted_runs(workspace)
+        if others := [str(version.version) for version in registry.versions() if version.run_id not in noted]:
+            yield f"other workspaces' versions of {registry.model}: {', '.join(others)}. Run `forget` there too"
+
+
+def _numbers(held: list[Holding], registry: Registry) -> list[str]:
+    return sorted((number for each in held for name, number in each.versions if name == registry.model), key=int)
+
+
+def _tables_hold_forgotten(config: Config, workspace: Workspace) -> bool:
+    if (unfinished := Unfinished.of(workspace)) and unfinished.tables:
+        return True
+    forgotten = Forgotten.of(workspace, config.privacy.forget_list)
+    return bool(forgotten.listed and forgotten.among(people_in_facts(config, workspace)))
+
+
+def _prepared(config: Config) -> list[Table]:
+    return [QUALITY, *(table for stage in TASKS[config.task].stages(config) for table in stage.writes)]
+
+
+def _declared(config: Config) -> list[Table]:
+    return [*_prepared(config), *TASKS[config.task].personal]
+
+
+def _command(config: Config) -> str:
+    return f"mobility forget {shlex.quote(config.file or 'CONFIG')}"

@@ -30,7 +30,7 @@ def predict(
     task: Task, config: Config, workspace: Workspace, model: Any, source: Any, top: int, as_of: object
 ) -> pd.DataFrame:
     card = card_of(model.get_raw_model(), task, config)
-    inputs, forgotten = config.input, Forgotten.of(workspace)
+    inputs, forgotten = config.input, Forgotten.of(workspace, config.privacy.forget_list)
     request: Request
     if isinstance(source, pd.DataFrame):
         clock = Clock("UTC" if inputs.clock == "utc" else config.timezone, inputs.date_order)

@@ -83,7 +83,7 @@ def _with_stays_by(rules: Rules | None, task: Task, config: Config, workspace: W
     aside = Workspace(scratch)
     with aside.locked():
         stages = [stage for stage in task.stages(settings) if STAYS in stage.writes]
-        runner = StageRunner(stages, settings, aside, forgotten=Forgotten.of(workspace))
+        runner = StageRunner(stages, settings, aside, forgotten=Forgotten.of(workspace, config.privacy.forget_list))
         runner.run()
     return runner.tables
 

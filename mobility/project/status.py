@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from ..config import Config
+from ..core.manifest import Manifest
 from ..core.schemas import QUALITY
 from ..core.tables import Tables
 from ..core.workspace import Workspace
@@ -18,6 +19,7 @@ from ..tasks import TASKS
 from . import reporting, training
 from .champion import Champion
 from .feed import feed_of
+from .forgetting import still_to_erase
 
 RAN, UP_TO_DATE, STALE = "ran", "up to date", "stale"
 
@@ -31,6 +33,8 @@ def status(
     """
     tables, task = Tables.at(workspace.tables), TASKS[config.task]
     timezone = tables.manifest.settings.get("timezone", config.timezone)
+    if tables.manifest.settings and not tables.manifest.state:  # rows were being removed, so no table can be trusted
+        tables = Tables(tables.root, Manifest())
     stages, problem = _stages(config, workspace, registry, done or {})
     champion = Champion.of(registry, timezone) if registry else None
     feed = feed_of(tables, timezone, champion.data_until if champion else None)
@@ -45,6 +49,7 @@ def status(
     found = {
         "stages": stages,
         "problem": problem,
+        "erasure": {"finished": not (left := still_to_erase(config, workspace)), "left": left},
         "quality": _quality(tables),
         "feed": {
             "ok": not feed.suspect,

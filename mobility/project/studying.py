@@ -17,6 +17,7 @@ from ..study.kept import KeptResults
 from ..study.runner import run_study
 from ..study.variants import StudyDesign, Variant
 from ..tasks import TASKS
+from .forgetting import check_tables_erased
 from .training import job_of, run_tags
 
 
@@ -39,7 +40,8 @@ def study(
     if must_prepare or configs:  # so that all variants are made from the same files
         registry.check()
         prepare()
-    base = job_of(config, workspace)
+    check_tables_erased(config, workspace)
+    base, forgotten = job_of(config, workspace), Forgotten.of(workspace, config.privacy.forget_list)
     variants_at = KeptResults(workspace).folder("variants")
 
     def job_for(variant: Variant) -> Job:
@@ -50,7 +52,7 @@ def study(
         say(f"The tables of {variant.label}:")
         apart = Workspace(f"{variants_at}/{fingerprint(own.model_dump(mode='json', include=own.table_sections))}")
         with apart.locked():
-            StageRunner(task.stages(own), own, apart, allow_removal=True, forgotten=Forgotten.of(workspace)).run()
+            StageRunner(task.stages(own), own, apart, allow_removal=True, forgotten=forgotten).run()
         return replace(job_of(own, apart), cache=base.cache)
 
     logged = config.as_prepared(base.tables.manifest.settings).to_log()

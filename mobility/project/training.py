@@ -26,6 +26,7 @@ from ..study.kept import KeptResults
 from ..tasks import TASKS
 from .champion import DATA_UNTIL, Champion
 from .feed import feed_of
+from .trained_on import note_people
 
 _Outcome = TypeVar("_Outcome")
 
@@ -80,6 +81,7 @@ def _train(config: Config, workspace: Workspace, registry: Registry, job: Job, d
     out, retried = workspace.cache / "trained", partial(_retried, config.ray.max_failures)
     registry.end_killed_runs()
     with registry.run(label, resolved, tags) as run_id:
+        note_people(config, workspace, run_id)
         with step("Fitting what the workers share"):
             plan = retried(lambda: task.training.plan(job))
         with step(f"Training {label}") as update:

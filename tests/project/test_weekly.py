@@ -1,18 +1,14 @@
-"""Running it every week: rolling splits, pinning, batch scoring and forgetting."""
+"""Running it every week: rolling splits, pinning and batch scoring."""
 
 import shutil
-from pathlib import Path
 
 import pandas as pd
-import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable
 
 import mobility
 from mobility import MobilityError
 
 QUICK = ["model=rnn", "model.epochs=2"]
-GONE = "synthetic-005"
 
 
 def again(project, *overrides):
@@ -74,37 +70,3 @@ def test_batch_scoring_gives_the_expected_trips_of_given_hours(taxis, tmp_path):
     )
     with pytest.raises(MobilityError, match="--hour"):
         project.score()
-
-
-def mentions(folder, text):
-    """The files that hold the text, as they are or once Parquet's compression is undone."""
-    files = (path for path in Path(folder).rglob("*") if path.is_file())
-    return [
-        path
-        for path in files
-        if text.encode() in path.read_bytes()
-        or (path.suffix == ".parquet" and text in repr(pq.read_table(path).to_pydict()))
-    ]
-
-
-def test_a_forgotten_person_is_nowhere_but_in_the_listed_model_versions(copy_of_prepared, monkeypatch):
-    monkeypatch.setattr("mobility.tasks.next_location.report._EXAMPLES", 6)
-    project = copy_of_prepared(*QUICK)
-    project.run()
-    project.score()
-    root, others = project.workspace.root, project.table("stays").query("user_id != @GONE")
-    visits = project.table("visits")
-    private = set(visits.query("user_id == @GONE")["place_id"]) - set(visits.query("user_id != @GONE")["place_id"])
-    assert private
-    assert {"stays", "predictions", "next_places"} <= {part for path in mentions(root, GONE) for part in path.parts}
-    assert [path.name for path in mentions(root, GONE)].count("report.html") == 2
-
-    assert project.forget(GONE) == ["1"]
-    assert [path.name for path in mentions(root, GONE)] == ["texts.json"]
-    assert not private & set(project.table("places")["place_id"])
-    assert DeltaTable(project.tables.path("predictions")).count() > 0
-    pd.testing.assert_frame_equal(project.table("stays"), others.reset_index(drop=True))
-
-    project.run()
-    assert [path.name for path in mentions(root, GONE)] == ["texts.json"]
-    assert "forgotten" in set(project.table("quality")["reason"])

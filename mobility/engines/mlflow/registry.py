@@ -77,6 +77,11 @@ class Registry:
             self._store.follow_move()
 
     @property
+    def is_own(self) -> bool:
+        """Whether its runs are in the workspace's own store."""
+        return self._own_runs
+
+    @property
     def champion_uri(self) -> str:
         return f"models:/{self.model}@{CHAMPION}"
 
@@ -227,10 +232,6 @@ class Registry:
 
         if any(file.path == path for file in self.client.list_artifacts(run_id)):
             get_artifact_repository(self.client.get_run(run_id).info.artifact_uri, self.uri).delete_artifacts(path)
-
-    def folder_of(self, run_id: str, scratch: str) -> Path:
-        """The trained model's own folder, as `register` was given it."""
-        return Path(self.client.download_artifacts(run_id, f"model/{OWN_FOLDER}", scratch))
 
     def load(self, uri: str | None = None) -> PyFuncModel:
         return load_folder(self.download(uri))

@@ -26,11 +26,7 @@ NEXT_LOCATION = Task(
     inputs=("fixes", "visits"),
     stages=people_stages,
     split_table=schemas.VISITS.name,
-    personal=(
-        *(schemas.FIX_COUNTS, schemas.RECENT_FIXES, schemas.DUPLICATE_VISITS),
-        *(schemas.STAYS, schemas.FIX_DAYS, schemas.INPUT_VISITS, schemas.VISITS, schemas.USERS),
-        *(schemas.PLACES, schemas.TRANSITIONS, schemas.PLACE_POIS, schemas.VISIT_PREDICTIONS, NEXT_PLACES),
-    ),
+    personal=(schemas.VISIT_PREDICTIONS, NEXT_PLACES),
     headline=Headline(
         metric="acc@1",
         meaning="names the next place at the first guess",
