@@ -14,6 +14,7 @@ import shapely
 
 EARTH_RADIUS_M = 6_371_000.0
 METRES_PER_DEGREE = EARTH_RADIUS_M * np.pi / 180
+WALK_M_S = 1.4
 
 
 def distance_m(lon1: Any, lat1: Any, lon2: Any, lat2: Any) -> Any:
@@ -21,6 +22,12 @@ def distance_m(lon1: Any, lat1: Any, lon2: Any, lat2: Any) -> Any:
     half = np.pi / 360
     spread = np.cos(lat1 * 2 * half) * np.cos(lat2 * 2 * half) * np.sin((lon2 - lon1) * half) ** 2
     return 2 * EARTH_RADIUS_M * np.arcsin(np.minimum(1.0, np.sqrt(np.sin((lat2 - lat1) * half) ** 2 + spread)))
+
+
+def usual_travel_s(metres: Any) -> Any:
+    """From door to door: on foot, across town, by motorway or by air. The numba kernels compile this too."""
+    in_town = np.minimum(metres / WALK_M_S, 180 + metres / 8)
+    return np.minimum(in_town, np.minimum(900 + metres / 25, 10_800 + metres / 220))
 
 
 def on_sphere_m(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:

@@ -58,22 +58,13 @@ STAYS = Table(
     "user_id",
     has_extras=True,
 )
-FIX_COUNTS = Table(
-    "fix_counts",
-    {
-        **{"user_id": TEXT, "day": pa.date32(), "reason": TEXT, "rows": COUNT, "first_at": INSTANT},
-        **{"file_id": COUNT, "since": COUNT, "settled_by": COUNT, "settled": FLAG},
-    },
-    "day",
-    "user_id",
-)
-RECENT_FIXES = Table(
-    "recent_fixes",
-    {"user_id": TEXT, "time": INSTANT, **_POSITION, "accuracy_m": REAL, "file_id": COUNT, "since": COUNT},
-    "time",
-    "user_id",
-    has_extras=True,
-)
+_TRACE_COUNTS = {
+    **{"day": pa.date32(), "reason": TEXT, "rows": COUNT, "first_at": INSTANT},
+    **{"file_id": COUNT, "since": COUNT, "settled_by": COUNT, "settled": FLAG},
+}
+_RECENT = {"time": INSTANT, **_POSITION, "accuracy_m": REAL, "file_id": COUNT, "since": COUNT}
+FIX_COUNTS = Table("fix_counts", {"user_id": TEXT, **_TRACE_COUNTS}, "day", "user_id")
+RECENT_FIXES = Table("recent_fixes", {"user_id": TEXT, **_RECENT}, "time", "user_id", has_extras=True)
 INPUT_VISITS = Table(
     "input_visits",
     {
@@ -84,26 +75,48 @@ INPUT_VISITS = Table(
     "user_id",
     has_extras=True,
 )
-TRIPS = Table(
-    "trips",
-    {
-        **{"started_at": INSTANT, "finished_at": INSTANT, "hour_of_week": pa.int32()},
-        **{
-            f"{end}_{name}": kind
-            for end in ("origin", "destination")
-            for name, kind in {"id": TEXT, "name": TEXT, **_POSITION}.items()
-        },
-        **{"trip_id": TEXT, "shard": COUNT, **_FROM_FILE},
-    },
+_ENDS = ("origin", "destination")
+_TRIP = {
+    **{"started_at": INSTANT, "finished_at": INSTANT, "hour_of_week": pa.int32()},
+    **{f"{end}_{name}": kind for end in _ENDS for name, kind in {"id": TEXT, "name": TEXT, **_POSITION}.items()},
+    **{"trip_id": TEXT, "shard": COUNT},
+}
+# It is stored with its `user_id` only if the files have one.
+TRIPS = Table("trips", {**_TRIP, "user_id": TEXT, **_FROM_FILE}, "started_at", "user_id", has_extras=True)
+# Trips as a trace shows them, before the trip rules. `reason` is why one cannot be used, whatever those are.
+_TRACED = {
+    **{"started_at": INSTANT, "finished_at": INSTANT, **{f"{end}_{axis}": REAL for end in _ENDS for axis in _POSITION}},
+    **{"length_m": REAL, "longest_gap_s": REAL, "reason": TEXT, "since": COUNT, "settled": FLAG},
+}
+TRACE_TRIPS = Table(
+    "trace_trips",
+    {"user_id": TEXT, **_TRACED, "mode": TEXT, "start_estimated": FLAG},
     "started_at",
+    "user_id",
     has_extras=True,
 )
+PING_TRIPS = Table("ping_trips", {"vehicle_id": TEXT, **_TRACED}, "started_at", has_extras=True)
+PING_COUNTS = Table("ping_counts", {"vehicle_id": TEXT, **_TRACE_COUNTS}, "day")
+RECENT_PINGS = Table("recent_pings", {"vehicle_id": TEXT, **_RECENT, "occupied": FLAG}, "time", has_extras=True)
 DUPLICATE_VISITS, DUPLICATE_TRIPS = (
     replace(INPUT_VISITS, name="duplicate_visits"),
     replace(TRIPS, name="duplicate_trips"),
 )
 
 # What each run derives from them.
+PERSON_TRIPS = Table(
+    "trips",
+    {
+        **{"user_id": TEXT, **_TRIP, "length_m": REAL, "mode": TEXT, "purpose": TEXT},
+        **{"start_estimated": FLAG, "has_gap": FLAG, "start_day": pa.date32()},
+    },
+    "started_at",
+    "user_id",
+    has_extras=True,
+)
+VEHICLE_TRIPS = Table(
+    "trips", {"vehicle_id": TEXT, **_TRIP, "length_m": REAL, "start_day": pa.date32()}, "started_at", has_extras=True
+)
 FIX_DAYS = Table("fix_days", {"user_id": TEXT, "day": pa.date32(), "fixes": COUNT, "rejected": COUNT}, "day", "user_id")
 VISITS = Table(
     "visits",
@@ -173,7 +186,7 @@ VISIT_PREDICTIONS = Table(
 
 def stored_names(extra_columns: Sequence[str]) -> dict[str, str]:
     """A user's column keeps its name if that is plain and free. Any other is numbered, so it never enters a query."""
-    tables = STAYS, RECENT_FIXES, INPUT_VISITS, TRIPS, VISITS, USERS, REGIONS, VISIT_PREDICTIONS
+    tables = STAYS, RECENT_PINGS, TRACE_TRIPS, INPUT_VISITS, PERSON_TRIPS, VISITS, USERS, REGIONS, VISIT_PREDICTIONS
     taken = {name for table in tables for name in table.schema.names} | {"day", "file", "count", "ended_s", "trains"}
     taken |= {"between_regions", "top_region_id", "error_m"}  # of the trips' `predictions`
     plain = re.compile(r"(?!(extra|origin|destination|reject|file)_)[a-z]\w*", re.ASCII | re.IGNORECASE)

@@ -59,6 +59,10 @@ class Tables:
     def facts(self, name: str) -> dict[str, Any]:
         return self.record(name).facts
 
+    def person_column(self, name: str) -> str | None:
+        """The column that says whose a table's rows are, if they are people's."""
+        return "user_id" if "user_id" in delta.schema_of(self.open(name)).names else None
+
     def periods(self, name: str) -> dict[str, str]:
         """Each period's rows in SQL, for a table of facts that a later stage has split."""
         return next((stage.periods[name] for stage in self.manifest.stages.values() if name in stage.periods), {})

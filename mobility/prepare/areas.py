@@ -8,6 +8,7 @@ from ..core.schemas import AREAS
 from ..core.tables import Tables
 from ..core.workspace import fingerprint
 from .runner import Findings, StageRunner
+from .settings import PlaceRules, RegionRules
 
 
 def build(run: StageRunner) -> Findings:
@@ -19,8 +20,21 @@ def build(run: StageRunner) -> Findings:
         run.write(AREAS, read_zones(run.files["zones"], inputs))
         return Findings()
     roads, counts = read_roads(run.files["roads"], inputs)
-    run.write(AREAS, road_blocks(roads, run.settings.regions if inputs.trips else run.settings.places))
+    run.write(AREAS, road_blocks(roads, _rules_of(run)))
     return Findings({"roads": counts})
+
+
+def _rules_of(run: StageRunner) -> PlaceRules | RegionRules:
+    """Those that the running stage is set by."""
+    is_for_regions = any(key.startswith("regions.") for key in run.stage.settings)
+    return run.settings.regions if is_for_regions else run.settings.places
+
+
+def scheme_for(run: StageRunner, own_ids: bool) -> PlaceScheme:
+    """The scheme by which the running stage places stays, visits, or the trips between them."""
+    rules = _rules_of(run)
+    cells = rules.method if rules.method != "auto" else "grid" if isinstance(rules, RegionRules) else "h3"
+    return scheme_of(run.tables, rules.rule("given" if own_ids else "areas" if AREAS in run.stage.reads else cells))
 
 
 def scheme_of(tables: Tables, rule: dict[str, Any]) -> PlaceScheme:

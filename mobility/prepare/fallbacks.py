@@ -3,20 +3,19 @@
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from ..core.geometry import METRES_PER_DEGREE
-from ..core.splits import TRAIN
+from .frames import offset_m
 
+FALLBACK = "geolocation fallback"
 _PEOPLE = 3
 _OFF_TRACK_M = 50_000
 
 
-def fallback_points(stays: DataFrame) -> DataFrame:
-    """The `lon, lat` where several people's training stays agree to the last digit, far from all else they visit."""
-    points = stays.where(F.col("split") == TRAIN).groupBy("user_id", "lon", "lat").agg(F.sum("fixes").alias("fixes"))
+def fallback_points(stays: DataFrame) -> list[tuple[float, float]]:
+    """The `lon, lat` where several people's stays agree to the last digit, far from all else they visit."""
+    points = stays.groupBy("user_id", "lon", "lat").agg(F.sum("fixes").alias("fixes"))
     shared = points.withColumn("people", F.count("*").over(Window.partitionBy("lon", "lat")))
     others = points.toDF("user_id", "other_lon", "other_lat", "other_fixes")
-    east = (F.pmod(F.col("lon") - F.col("other_lon") + 180, F.lit(360.0)) - 180) * F.cos(F.radians("lat"))
-    metres = F.sqrt(east**2 + (F.col("lat") - F.col("other_lat")) ** 2) * METRES_PER_DEGREE
+    metres = F.hypot(*offset_m(*map(F.col, ("other_lon", "other_lat", "lon", "lat"))))
     # The rest must be the person's real track, or a lone home would be far from its fallback just the same.
     has_track = (F.count("*") > 1) | (F.sum("other_fixes") > F.max("fixes"))
     per_person = (
@@ -27,4 +26,5 @@ def fallback_points(stays: DataFrame) -> DataFrame:
         .agg(((F.min(metres) > _OFF_TRACK_M) & has_track).alias("off_track"))
     )
     votes = per_person.where("off_track").groupBy("lon", "lat", "people").agg(F.count("*").alias("off_track"))
-    return votes.where(F.col("off_track") >= F.greatest(F.lit(_PEOPLE), F.col("people") / 2)).select("lon", "lat")
+    found = votes.where(F.col("off_track") >= F.greatest(F.lit(_PEOPLE), F.col("people") / 2))
+    return sorted(map(tuple, found.select("lon", "lat").collect()))

@@ -1,6 +1,6 @@
 """What the transforms share: reading in tasks, and a few expressions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
+from ..core.geometry import METRES_PER_DEGREE
 from ..core.schemas import SHARDS
 from ..sources.layouts import Layout
 from ..sources.selection import Selection
@@ -15,6 +16,7 @@ from ..sources.source import Piece, Source
 from .increments import Increment, id_of, name_of
 
 _PORTION_ROWS = 1_000_000
+_ROWS_AT_ONCE = 250_000
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,18 @@ def portions_of(source: Source, increment: Increment) -> tuple[list[Portion], li
     return portions, sizes
 
 
+def gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """An engine's small batches, joined."""
+    waiting = []
+    for batch in batches:
+        waiting.append(batch)
+        if sum(map(len, waiting)) >= _ROWS_AT_ONCE:
+            yield pa.Table.from_batches(waiting).combine_chunks()
+            waiting = []
+    if sum(map(len, waiting)):
+        yield pa.Table.from_batches(waiting).combine_chunks()
+
+
 def shard_of(key: str) -> Column:
     return F.pmod(F.xxhash64(key), F.lit(SHARDS))
 
@@ -62,6 +76,12 @@ def shard_of(key: str) -> Column:
 def local_seconds(instant: Column | str, timezone: str) -> Column:
     """The wall clock as seconds since its own 1970, whatever the session's zone."""
     return F.unix_seconds(F.from_utc_timestamp(instant, timezone))
+
+
+def offset_m(lon: Column, lat: Column, from_lon: Column, from_lat: Column) -> tuple[Column, Column]:
+    """How far east and north a position lies, on a plane that touches the Earth at the other."""
+    east = (F.pmod(lon - from_lon + 180, F.lit(360.0)) - 180) * F.cos(F.radians(from_lat))
+    return east * METRES_PER_DEGREE, (lat - from_lat) * METRES_PER_DEGREE
 
 
 def ratio(total: Column, count: Column) -> Column:

@@ -150,8 +150,10 @@ def find_stays(
     radius_m: float,
     min_duration: int,
     max_gap: int,
+    min_stop: int,
 ) -> int:
-    """Fill `found` with stays, and count them. The paper's last until a fix is `radius_m` from their first.
+    """Fill `found` with stays and with stops of `min_stop`, and count them. The paper's last until a fix is
+    `radius_m` from their first.
 
     `is_restart` marks the fixes from which a new search would find the same.
     """
@@ -168,7 +170,7 @@ def find_stays(
                     break
                 fix += 1
             finished = time[fix - 1 if silent else fix]
-            if finished - time[anchor] >= min_duration:
+            if finished - time[anchor] >= min(min_duration, min_stop):
                 east = north = 0.0
                 for inside in range(anchor, fix):
                     # Offsets from the anchor, so that the mean holds across the date line.
@@ -177,6 +179,7 @@ def find_stays(
                 centre, stay = lon[anchor] + east / (fix - anchor), found[count]
                 stay.first, stay.last, stay.finished = anchor, fix - 1, finished
                 stay.lon, stay.lat = centre - 360 * round(centre / 360), north / (fix - anchor)
+                stay.is_stay = finished - time[anchor] >= min_duration
                 count += 1
             anchor = fix
     return count

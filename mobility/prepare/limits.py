@@ -32,7 +32,12 @@ def refuse_early(source: Source) -> None:
     for piece in source.pieces:
         for raw in piece.raw():
             if piece.user_id is None:
-                counts.update({row["values"]: row["counts"] for row in pc.value_counts(raw["user_id"]).to_pylist()})
+                counts.update(
+                    {
+                        row["values"]: row["counts"]
+                        for row in pc.value_counts(raw[source.layout.owner or ""]).to_pylist()
+                    }
+                )
             else:
                 counts[piece.user_id] += len(raw["time"])
             most = max((rows for user, rows in counts.items() if user not in (None, "")), default=0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -14,11 +14,13 @@ from ..errors import MobilityError
 from ..sources.forgotten import FORGOTTEN
 from ..sources.rows import EMPTY_ROW
 from ..sources.selection import NOT_ALLOWED, OUTSIDE_DATES
+from ..sources.settings import MAIN_INPUTS
 
 if TYPE_CHECKING:  # a served model cleans fixes, and has no deltalake
     from ..core.tables import Tables
 
 DUPLICATE, OUTSIDE_WINDOW = "duplicate", "outside the rolling window"
+LONG_SILENCE = "across a silence of over stays.max_gap"
 _NO_FAULT = (DUPLICATE, EMPTY_ROW, FORGOTTEN, OUTSIDE_WINDOW, OUTSIDE_DATES, NOT_ALLOWED)
 DAY_COUNTS = pa.schema(DAILY_QUALITY.schema.field(name) for name in ("file_id", "day", "reason", "rows"))
 # Rows of one input by the reason they were rejected; None counts those kept.
@@ -74,7 +76,12 @@ def check_enough_kept(source: str, counts: Counts, max_rejected_share: float) ->
 
 def check_fit_for_training(tables: Tables, max_rejected_share: float) -> None:
     """Refuse to train on the remains of a misread file."""
-    account = tables.read("quality", where="source IN ('fixes', 'visits', 'trips') AND outcome != 'read'").to_pydict()
-    check_enough_kept(
-        account["source"][0], dict(zip(account["reason"], account["rows"], strict=True)), max_rejected_share
-    )
+    account = tables.read("quality", where="outcome != 'read'").to_pylist()
+    source = main_source({row["source"] for row in account})
+    counts = {row["reason"]: row["rows"] for row in account if row["source"] == source}
+    check_enough_kept(source, counts, max_rejected_share)
+
+
+def main_source(sources: Collection[str]) -> str:
+    """Of those in `quality`, the main input. Trips come after every input that they can be cut from."""
+    return next(source for source in MAIN_INPUTS if source in sources)

@@ -30,16 +30,26 @@ from .trip_filter import ENDS, OUTSIDE
 from .trip_periods import split_trips, with_periods
 
 _RECENT_HALF_LIFE_S = 365 * DAY_S
+_NO_TRIPS = {
+    "fixes": "Nobody goes from one stop to another; check user_id, trips.min_stay and stays.radius_m",
+    "pings": "No vehicle is ever occupied; check input.columns.occupied",
+}
 COUNTS = ("departures", "arrivals")
 
 
 def build(run: StageRunner) -> Findings:
     settings, stored, trips = run.settings, run.tables.facts(TRIPS.name), run.read(TRIPS)
     in_city, inside = "true", stored["rows"]
+    if not inside and not settings.input.trips:
+        counts = ", ".join(f"{rows:,} {why}" for _, why, rows in run.tables.record(TRIPS.name).quality if why)
+        advice = (
+            f"All were rejected: {counts}. Check the rules under `trips`" if counts else _NO_TRIPS[settings.input.main]
+        )
+        raise MobilityError(f"The {settings.input.main} hold no usable trip. {advice}.")
     if not settings.input.boundary and settings.trips.min_extent_km:
         in_city = within_robust_extent(trips, settings.trips.min_extent_km)
         inside = trips.where(in_city).count()
-        run.check_kept({None: inside, OUTSIDE: stored["rows"] - inside})
+        run.check_kept("trips", {None: inside, OUTSIDE: stored["rows"] - inside})
     periods, facts = split_trips(
         trips.where(in_city), settings.split, settings.trips.split_each_hour, settings.timezone
     )

@@ -1,10 +1,9 @@
 """Where a trace can be taken up again, and the rows that let a later run do so.
 
 A resume point is a fix at which cleaning and stays start afresh, given the two fixes before it, and before which no
-later fix can change anything. Rows carry the point that they follow as `since`: the time of the first of those two.
+later fix can change anything, nor the trip that leaves the last stop before it. Rows carry the point that they
+follow as `since`: the time of the first of those two.
 """
-
-from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +14,7 @@ from ..core.schemas import TRACE_START
 from ..sources.selection import NOT_ALLOWED, OUTSIDE_DATES
 from .kernels import kernel, metres_between
 from .robust import MOST_HOP_FIXES
-from .traces import CONTEXT, Traces, quarter_hours, user_of
+from .traces import CONTEXT, Fixes, quarter_hours, user_of
 
 _HOUR = 3_600_000_000  # ticks
 _LOOK_AHEAD = 12  # fixes: more than the rules for spikes and lone hops read together
@@ -32,6 +31,7 @@ def _find_points(
     lon: np.ndarray,
     lat: np.ndarray,
     is_restart: np.ndarray,
+    is_arrival: np.ndarray,
     position: np.ndarray,
     radius_m: float,
 ) -> int:
@@ -51,9 +51,13 @@ def _find_points(
                 ):
                     fix -= 1
                 # A restart is certain only once the next has come, and no fix beside it may have been rejected.
-                fix, passed = fix - 2, False
-                while fix > latest and not (passed and is_restart[fix] and position[fix] - position[fix - 2] == 2):
-                    fix, passed = fix - 1, passed or is_restart[fix]
+                # The trip that is under way at the point must have arrived before such a restart.
+                fix, restarts, has_arrived = fix - 2, 0, False
+                while fix > latest:
+                    has_arrived = has_arrived or (restarts > 1 and is_arrival[fix])
+                    if has_arrived and is_restart[fix] and position[fix] - position[fix - 2] == 2:
+                        break
+                    fix, restarts = fix - 1, restarts + is_restart[fix]
                 if fix > latest:
                     found[count].fix, found[count].settled_by = fix, time[last]
                     count, latest = count + 1, fix
@@ -65,10 +69,14 @@ def _find_points(
 class Stretches:
     """Traces cut at their resume points. Each user's last stretch is not settled."""
 
-    def __init__(self, traces: Traces, resumed: pa.Table, radius_m: float) -> None:
-        self.traces, kept = traces, traces.kept
+    def __init__(
+        self, kept: Fixes, is_restart: np.ndarray, arrivals: np.ndarray, resumed: pa.Table, radius_m: float
+    ) -> None:
+        """`arrivals` are the fixes by which a trip under way has ended."""
+        self.kept, is_arrival = kept, np.zeros(kept.bounds[-1], bool)
+        is_arrival[arrivals] = True
         points = np.empty(kept.bounds[-1], _POINT)  # untouched pages cost nothing
-        arrays = *kept.arrays, traces.is_restart, kept.position
+        arrays = *kept.arrays, is_restart, is_arrival, kept.position
         points = points[: _find_points(points, *arrays, radius_m)]
         earlier = resumed.take(pc.index_in(kept.user_ids, resumed["user_id"]))
         since, settled_by = (np.asarray(earlier[name].fill_null(TRACE_START)) for name in ("since", "settled_by"))
@@ -81,16 +89,15 @@ class Stretches:
         self.settled_by = np.r_[settled_by, points["settled_by"]][order]
         self.settled = np.diff(self.user, append=-1) == 0
 
-    def stays(self, fixes: pa.Table, extras: Sequence[str]) -> pa.Table:
-        """A stay has the extra columns of its first fix."""
-        stretch = np.searchsorted(self.restart, self.traces.first_fix, side="right") - 1
-        firsts = self.traces.kept.rows_of(self.traces.first_fix)
+    def holding(self, rows: pa.Table, first_fix: np.ndarray, extras: pa.Table) -> pa.Table:
+        """Stays or trips with the stretch of their first fix, and its values of the input's `extras`."""
+        stretch = np.searchsorted(self.restart, first_fix, side="right") - 1
         added = {"since": self.since[stretch], "settled": self.settled[stretch]}
-        return pa.table(_columns(self.traces.stays) | added | {name: fixes[name].take(firsts) for name in extras})
+        return pa.table(_columns(rows) | added | _columns(extras.take(self.kept.rows_of(first_fix))))
 
     def counts(self, fixes: pa.Table, timezone: str) -> tuple[pa.Table, pa.Table]:
         """Fixes by user, stretch, day, file and reason; and the fixes of the stretches that are not settled."""
-        kept, ranks = self.traces.kept, fixes["file_rank"].to_numpy()
+        kept, ranks = self.kept, fixes["file_rank"].to_numpy()
         # Consecutive kept fixes are counted together, by the first of them.
         quarters, local_s = quarter_hours(kept.bounds, kept.time, timezone)
         rank = ranks[kept.rows_of(slice(kept.bounds[-1]))]

@@ -9,7 +9,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from ..core.geometry import METRES_PER_DEGREE
+from ..core.geometry import METRES_PER_DEGREE, WALK_M_S, usual_travel_s
 from .kernels import kernel, metres_between, surely_within
 
 _SECOND = 1_000_000  # ticks
@@ -21,15 +21,15 @@ MOST_HOP_FIXES = 3000  # 50 minutes of one a second
 _JITTER = 1.5  # radii: one fix that strays no further ends no stay
 _OUT_OF_TOWN_M = 50_000
 _OFF_THE_MAP_M = 300_000
-_WALK_M_S, _LONGEST_WALK_M = 1.4, 10_000
+_LONGEST_WALK_M = 10_000
 _DETOUR = 1.3  # of streets, over the straight line
 _HEAVIEST_FIX = 20 * _MINUTE
+_usual_travel_s = numba.njit(usual_travel_s)
 
 
 @numba.njit
 def _usual_travel(metres: float) -> float:
-    """Ticks from door to door: on foot, across town, by motorway or by air."""
-    return _SECOND * min(metres / _WALK_M_S, 180 + metres / 8, 900 + metres / 25, 10_800 + metres / 220)
+    return _SECOND * _usual_travel_s(metres)
 
 
 @numba.njit
@@ -43,7 +43,7 @@ def _is_hop(metres: float, fixes: int, going: int, there: int, returning: int, s
     """Whether a wrong position explains an absence better than an errand does. `still` is its longest halt."""
     away, fastest = going + there + returning, _fastest_travel(metres)
     spare = away - 2 * _usual_travel(metres)
-    spare_on_foot = away - 2 * _SECOND * metres / _WALK_M_S
+    spare_on_foot = away - 2 * _SECOND * metres / WALK_M_S
     if fixes == 1 and (at_night or (spare_on_foot < 10 * _MINUTE and spare < 20 * _MINUTE)):
         return True
     both_sudden, one_sudden = max(going, returning) < fastest, min(going, returning) < fastest
@@ -126,7 +126,7 @@ def _departure(
         )
         if metres > _OFF_THE_MAP_M and (previous == first or came_m > _OFF_THE_MAP_M):
             travel = time[following] - time[last]
-        elif speed_m_s > (_WALK_M_S / 2 if metres < _LONGEST_WALK_M else 2 * _WALK_M_S):
+        elif speed_m_s > (WALK_M_S / 2 if metres < _LONGEST_WALK_M else 2 * WALK_M_S):
             travel = max(travel, _SECOND * _DETOUR * metres / speed_m_s)
     # After the last fix, since a stay that finishes at its last fix is one that nothing has ended.
     return min(time[last] + max(int((time[following] - time[last] - travel) / _SECOND), 1) * _SECOND, time[following])
@@ -143,10 +143,22 @@ def _within(east: float, north: float, cos_lat: float, degrees: float) -> bool:
 
 
 @numba.njit
+def _keeps(
+    stop: Any, time: np.ndarray, lon: np.ndarray, lat: np.ndarray, radius: float, least: Any, weights: Any
+) -> bool:
+    """Settle a stop as a stay or, failing that, as the end of a trip. `least` has how long each must last."""
+    first, centre_lon, centre_lat = stop.first, stop.lon, stop.lat
+    stop.is_stay = _settle(stop, time, lon, lat, radius, least[0], weights)
+    if not stop.is_stay:
+        stop.first, stop.lon, stop.lat = first, centre_lon, centre_lat
+    return stop.is_stay or _settle(stop, time, lon, lat, radius, least[1], weights)
+
+
+@numba.njit
 def _settle(
     stop: Any, time: np.ndarray, lon: np.ndarray, lat: np.ndarray, radius: float, min_duration: int, weights: Any
 ) -> bool:
-    """Give a stop its final centre and start, and say whether it is a stay. `weights` are in all, and the last fix's.
+    """Give a stop its final centre and start, and say whether it lasts. `weights` are in all, and the last fix's.
 
     The wait for the next fix must not show in the centre, so the last fix weighs what the others lack of a stay.
     """
@@ -174,13 +186,14 @@ def find_stays(
     radius_m: float,
     min_duration: int,
     max_gap: int,
+    min_stop: int,
 ) -> int:
-    """Fill `found` with stays, and count them.
+    """Fill `found` with stays and with stops of `min_stop`, and count them.
 
     A spot lasts until a fix is `radius_m` from its centre, in which each fix weighs as long as it was the latest.
     It joins the stop before if their centres are that close, and there was no time for an errand in between.
     """
-    count, radius = 0, radius_m / METRES_PER_DEGREE
+    count, radius, least = 0, radius_m / METRES_PER_DEGREE, (min_duration, min_stop)
     for user in range(len(bounds) - 1):
         begin, end = bounds[user], bounds[user + 1]
         first = begin + context[user]
@@ -219,11 +232,11 @@ def find_stays(
                     stop.lat += y * weight / stop_weight
                 else:
                     if stop_weight:
-                        count += _settle(stop, time, lon, lat, radius, min_duration, (stop_weight, last_weight))
+                        count += _keeps(stop, time, lon, lat, radius, least, (stop_weight, last_weight))
                     stop, stop_weight, is_restart[first] = found[count], weight, True
                     stop.first, stop.lon, stop.lat = first, centre_lon, centre_lat
                 stop.last, stop.finished, last_weight = fix - 1, finished, lasted
             first = fix
         if stop_weight:
-            count += _settle(found[count], time, lon, lat, radius, min_duration, (stop_weight, last_weight))
+            count += _keeps(found[count], time, lon, lat, radius, least, (stop_weight, last_weight))
     return count

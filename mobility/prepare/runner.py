@@ -29,7 +29,7 @@ from ..engines.spark.engine import Engine, open_engine
 from ..errors import MobilityError
 from ..sources.files import File, NoFiles, list_pois, list_shapes, list_source, signature
 from ..sources.forgotten import Forgotten
-from ..sources.layouts import FIXES, TRIPS, VISITS
+from ..sources.layouts import MAIN_LAYOUTS
 from .increments import Increment, check_removal
 from .quality import Counts, account_of, check_enough_kept, daily_account
 from .retention import expire, has_expired
@@ -38,8 +38,8 @@ from .settings import Preparation
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-_LAYOUTS = {layout.name: layout for layout in (FIXES, VISITS, TRIPS)}
-_SHORT_ROWS = {"fixes": 30_000_000, "visits": 1_000_000, "trips": 1_500_000}  # of fixes, only stays become rows
+# Of fixes and pings, only stays and trips become rows.
+_SHORT_ROWS = {"fixes": 30_000_000, "visits": 1_000_000, "pings": 30_000_000, "trips": 1_500_000}
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,7 @@ class StageRunner:
         self._load()
         self._cleanup = ExitStack()
         self.stage = stages[0]  # the one that is running
+        self.absent_columns: tuple[str, ...] = ()  # of its tables, which it leaves out since the files lack them
         self.ran: dict[str, bool] = {}  # by title: whether it had to
 
     def _list(self, key: str) -> list[File]:
@@ -80,7 +81,7 @@ class StageRunner:
         if key != self._main:
             return list_pois(location) if key == "pois" else list_shapes(location)
         try:
-            return list_source(location, _LAYOUTS[key])
+            return list_source(location, MAIN_LAYOUTS[key])
         except NoFiles:
             if self.settings.input.keep_removed and Tables.at(self.workspace.tables).has(DAILY_QUALITY.name):
                 return []
@@ -92,7 +93,7 @@ class StageRunner:
         draft = Manifest.load(self.tables.root, DRAFT) or Manifest()
         for title in {stage.title for stage in self.stages} & draft.stages.keys():
             self._adopt(title, draft.stages[title])
-        layout, files = _LAYOUTS[self._main], self.files[self._main]
+        layout, files = MAIN_LAYOUTS[self._main], self.files[self._main]
         self.increment = Increment(layout, files, self.settings, self.tables, self.forgotten, self.allow_removal)
 
     @cached_property
@@ -118,7 +119,8 @@ class StageRunner:
 
     def schema_of(self, table: Table) -> pa.Schema:
         extras = stored_names(self.settings.input.extra_columns).values() if table.has_extras else ()
-        return pa.schema([*table.schema, *(pa.field(name, TEXT) for name in extras)])
+        own = (field for field in table.schema if field.name not in self.absent_columns)
+        return pa.schema([*own, *(pa.field(name, TEXT) for name in extras)])
 
     def write(self, table: Table, rows: DataFrame | pa.Table | pa.RecordBatchReader, append: bool = False) -> None:
         self._committed.before_writing()
@@ -141,7 +143,7 @@ class StageRunner:
             if name and i in named and not self.forgotten.named_by(name)
         }
         days, counts = daily_account(self._main, day_counts, names)
-        self.check_kept(counts)
+        self.check_kept(self._main, counts)
         if self._committed.has(QUALITY.name) and not (self._committed.manifest.settings or self.allow_removal):
             # Format 1 has no record of files, so only the rows can tell that some have gone.
             read = self._committed.read(QUALITY.name, ["rows"], f"source = '{self._main}' AND outcome = 'read'")
@@ -152,10 +154,10 @@ class StageRunner:
             {self._main: counts}, {**facts, "rows": counts[None], "first_day": first_day and str(first_day)}
         )
 
-    def check_kept(self, counts: Counts) -> None:
+    def check_kept(self, source: str, counts: Counts) -> None:
         """Refuse an input with nothing usable, and never replace tables with the remains of a misread one."""
         limit = self.settings.input.max_rejected_share if self._committed.manifest.state else 1
-        check_enough_kept(self._main, counts, limit)
+        check_enough_kept(source, counts, limit)
 
     @property
     def has_expired(self) -> bool:
@@ -211,7 +213,7 @@ class StageRunner:
             return self._adopt(stage.title, record)
         if stage is self._facts:
             self.increment.begin(basis, erasures, names)
-        engine, self.stage = self.engine, stage
+        engine, self.stage, self.absent_columns = self.engine, stage, ()
         with step(stage.title) as update, _showing_tasks(engine, update), self._undone_on_failure(names):
             found: Findings = import_module(stage.module).build(self)
             quality = [

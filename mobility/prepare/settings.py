@@ -1,7 +1,7 @@
 """The rules by which raw rows become tables."""
 
 from datetime import date, datetime, timedelta
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import (
@@ -10,6 +10,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -18,7 +19,7 @@ from ..core.settings import Duration, Settings
 from ..core.splits import SplitSettings
 from ..engines.spark.settings import SparkSettings
 from ..sources.settings import InputSettings
-from .trip_settings import PoiRules, TripRules
+from .trip_settings import DEFAULT_TRIP_RULES, PoiRules, TripRules
 
 
 class CleanRules(Settings):
@@ -94,7 +95,7 @@ class Preparation(Settings):
     stays: StayRules = StayRules()
     places: PlaceRules = PlaceRules()
     users: UserRules = UserRules()
-    trips: TripRules = TripRules()
+    trips: TripRules = Field(default_factory=dict)  # type: ignore[assignment]
     regions: RegionRules = RegionRules()
     pois: PoiRules = PoiRules()
     split: SplitSettings = SplitSettings()
@@ -110,6 +111,13 @@ class Preparation(Settings):
             raise ValueError(f"{name!r} is not an IANA time zone, such as Asia/Shanghai") from None
         return name
 
+    @field_validator("trips", mode="before")
+    @classmethod
+    def _suit_the_input(cls, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, dict) or "input" not in info.data:
+            return given
+        return {**DEFAULT_TRIP_RULES.get(info.data["input"].main, {}), **given}
+
     @model_validator(mode="after")
     def _has_the_inputs_it_needs(self) -> Self:
         for key, method in (("places", self.places.method), ("regions", self.regions.method)):
@@ -118,6 +126,8 @@ class Preparation(Settings):
                 raise ValueError(f"{key}.method: {method} needs input.{needed}")
         if self.trips.split_each_hour and (self.split.validation_from or self.split.train_days):
             raise ValueError("trips.split_each_hour takes the split's shares, not dates or days")
-        if self.input.trips and self.split.by == "user":
-            raise ValueError("trips have no users, so they cannot be split by: user")
+        if (self.input.trips or self.input.pings) and self.split.by == "user":
+            raise ValueError("trips are split by time, and cannot be split by: user")
+        if self.regions.method == "stations" and (self.input.fixes or self.input.pings):
+            raise ValueError(f"{self.input.main} name no stations, so regions.method cannot be stations")
         return self

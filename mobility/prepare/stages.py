@@ -1,7 +1,5 @@
 """The stages that the tasks choose from."""
 
-from dataclasses import replace
-
 from ..core import schemas
 from ..core.schemas import Table
 from ..core.stage import Stage
@@ -26,14 +24,47 @@ def _areas(settings: Preparation, key: str) -> list[Stage]:
     return []
 
 
+def _trace_facts(settings: Preparation) -> Stage:
+    """One pass over fixes or pings. Its tables end with the counts, the recent rows and `daily_quality`."""
+    if settings.input.pings:
+        title, rules = "Pings", ["clean"]
+        tables = [schemas.PING_TRIPS, schemas.PING_COUNTS, schemas.RECENT_PINGS]
+    else:
+        title, rules = "Stays", ["clean", "stays", "trips.min_stay"]
+        tables = [schemas.STAYS, schemas.TRACE_TRIPS, schemas.FIX_COUNTS, schemas.RECENT_FIXES]
+    return Stage(
+        title,
+        2,
+        f"{__package__}.trace_facts",
+        (*tables, schemas.DAILY_QUALITY),
+        files=(settings.input.main,),
+        settings=(*_MAIN_INPUT, *rules),
+        task_modules=(f"{__package__}.resuming", f"{__package__}.trace_trips"),
+    )
+
+
+def _derived_trips(settings: Preparation, facts: Stage, areas: list[Stage], key: str) -> Stage:
+    """`key` says whether their ends are `places` or `regions`."""
+    return Stage(
+        "Trips",
+        1,
+        f"{__package__}.derived_trips",
+        (schemas.VEHICLE_TRIPS if settings.input.pings else schemas.PERSON_TRIPS,),
+        reads=(*facts.writes, *[schemas.AREAS] * len(areas)),
+        files=("boundary",),
+        settings=("timezone", "stays", "trips.row_rules", *_cells(key)),
+    )
+
+
+def _cells(key: str) -> tuple[str, ...]:
+    return f"{key}.method", f"{key}.h3_resolution", f"{key}.cell_degrees"
+
+
 def people_stages(settings: Preparation) -> list[Stage]:
     areas = _areas(settings, "places")
     polygons = (schemas.AREAS,) * len(areas)
     if settings.input.fixes:
-        rules: tuple[str, ...] = (*_MAIN_INPUT, "clean", "stays")
-        tables: tuple[Table, ...] = schemas.STAYS, schemas.FIX_COUNTS, schemas.RECENT_FIXES, schemas.DAILY_QUALITY
-        facts = _stage("Stays", 1, *tables, files=("fixes",), settings=rules)
-        facts = replace(facts, task_modules=(f"{__package__}.resuming",))
+        facts = _trace_facts(settings)
     else:
         rules = (*_MAIN_INPUT, "places.method")
         tables = schemas.INPUT_VISITS, schemas.DUPLICATE_VISITS, schemas.DAILY_QUALITY
@@ -50,28 +81,41 @@ def people_stages(settings: Preparation) -> list[Stage]:
     pois = _stage(
         "POIs", 1, schemas.PLACE_POIS, reads=(schemas.PLACES,), files=("pois",), settings=_poi_rules(settings)
     )
-    return [*areas, facts, visits, pois]
+    return [*areas, facts, visits, pois, _derived_trips(settings, facts, areas, "places")]
 
 
-def trip_stages(settings: Preparation) -> list[Stage]:
+def stages_to_trips(settings: Preparation) -> list[Stage]:
+    """From ready-made trips, pings or fixes. The last one writes `trips`, whose ends are what regions are made of."""
     areas = _areas(settings, "regions")
+    if not settings.input.trips:
+        facts = _trace_facts(settings)
+        return [*areas, facts, _derived_trips(settings, facts, areas, "regions")]
     trips = _stage(
         "Trips",
-        2,
+        3,
         *(schemas.TRIPS, schemas.DUPLICATE_TRIPS, schemas.DAILY_QUALITY),
         reads=(schemas.AREAS,) * len(areas),
         files=("trips", "boundary"),
-        settings=(*_MAIN_INPUT, "trips.row_rules", "regions.method", "regions.h3_resolution", "regions.cell_degrees"),
+        settings=(*_MAIN_INPUT, "trips.row_rules", *_cells("regions")),
     )
-    regions = _stage(
+    return [*areas, trips]
+
+
+def regions_stage(trips: Stage) -> Stage:
+    return _stage(
         "Regions and flows",
         2,
         *(schemas.REGIONS, schemas.FLOWS, schemas.DOCK_ALIASES),
         reads=trips.writes,
         settings=("split", "trips", "regions.count", "regions.refit"),
     )
+
+
+def trip_stages(settings: Preparation) -> list[Stage]:
+    stages = stages_to_trips(settings)
+    regions = regions_stage(stages[-1])
     pois = _stage("POIs", 1, schemas.REGION_POIS, reads=regions.writes, files=("pois",), settings=_poi_rules(settings))
-    return [*areas, trips, regions, pois]
+    return [*stages, regions, pois]
 
 
 def _poi_rules(settings: Preparation) -> tuple[str, ...]:

@@ -17,11 +17,13 @@ from .limits import check_user_fixes
 from .quality import DUPLICATE
 from .settings import CleanRules, StayRules
 
-_TICK = timedelta(microseconds=1)
+TICK = timedelta(microseconds=1)
 _NIGHT_ENDS_H = 6
 CONTEXT = 2  # fixes that the rules look back on
-# A stay's first and last fix, when it finished, and its centre.
-_STAY = np.dtype([("first", "i8"), ("last", "i8"), ("finished", "i8"), ("lon", "f8"), ("lat", "f8")])
+# A stop's first and last fix, when it finished, its centre, and whether it is long enough to be a stay.
+_STOP = np.dtype(
+    [("first", "i8"), ("last", "i8"), ("finished", "i8"), ("lon", "f8"), ("lat", "f8"), ("is_stay", "?")], align=True
+)
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Fixes:
     lon: np.ndarray
     lat: np.ndarray
     position: np.ndarray  # in `rows`, or in the input while that is None
+    context: np.ndarray  # by user
     rows: np.ndarray | None = None
     unusable: list[tuple[str, np.ndarray]] = field(default_factory=list)  # for a reason of their own
     rejected: list[tuple[str, np.ndarray]] = field(default_factory=list)  # for the fixes around them
@@ -61,6 +64,7 @@ class Traces:
     kept: Fixes
     first_fix: np.ndarray  # of each stay
     is_restart: np.ndarray
+    stops: np.ndarray  # those that end a trip
 
     @property
     def counts(self) -> Counter[str | None]:
@@ -75,31 +79,42 @@ class Traces:
         return len(np.setdiff1d(self.kept.user, [len(self.kept.user_ids)]))
 
 
-def analyse_traces(
-    fixes: pa.Table, clean: CleanRules, rules: StayRules, timezone: str, resumed: pa.Array | None = None
-) -> Traces:
+def cleaned(fixes: pa.Table, clean: CleanRules, resumed: pa.Array | None) -> Fixes:
     """`fixes` holds typed rows in any order: all of each user's or, for those in `resumed`, all from a resume point."""
     kept = _usable_and_distinct(fixes, clean)
-    context = np.zeros(len(kept.user_ids), np.int64)
     if resumed is not None:
-        context += CONTEXT * np.asarray(pc.is_in(kept.user_ids, resumed))
+        kept.context += CONTEXT * np.asarray(pc.is_in(kept.user_ids, resumed))
     if clean.max_speed_kmh is not None:
-        kept.reject("speed spike", kernels.mark_spikes, context, clean.max_speed_kmh / 3.6e6)
+        kept.reject("speed spike", kernels.mark_spikes, kept.context, clean.max_speed_kmh / 3.6e6)
+    return kept
+
+
+def analyse_traces(
+    fixes: pa.Table,
+    clean: CleanRules,
+    rules: StayRules,
+    timezone: str,
+    resumed: pa.Array | None = None,
+    min_stop: timedelta | None = None,
+) -> Traces:
+    """One search finds the stays, and the stops of `min_stop` that trips run between."""
+    kept, shortest = cleaned(fixes, clean, resumed), (min_stop or rules.min_duration) // TICK
     if rules.method == "robust":
         # Lone fixes go first, or the real fixes between two of them would pass for a hop themselves.
         for most_fixes in (1, robust.MOST_HOP_FIXES):
             quarters, local_s = quarter_hours(kept.bounds, kept.time, timezone)
             night = np.repeat(hour_of_day(local_s) < _NIGHT_ENDS_H, np.diff(quarters, append=kept.bounds[-1]))
-            kept.reject("hop", robust.mark_hops, context, night, rules.radius_m, most_fixes)
+            kept.reject("hop", robust.mark_hops, kept.context, night, rules.radius_m, most_fixes)
 
-    found, is_restart = np.empty(kept.bounds[-1], _STAY), np.zeros(kept.bounds[-1], bool)  # untouched pages are free
-    limits = rules.radius_m, rules.min_duration // _TICK, rules.max_gap // _TICK
+    found, is_restart = np.empty(kept.bounds[-1], _STOP), np.zeros(kept.bounds[-1], bool)  # untouched pages are free
+    limits = rules.radius_m, rules.min_duration // TICK, rules.max_gap // TICK, shortest
     method = robust if rules.method == "robust" else kernels
-    found = found[: method.find_stays(found, *kept.arrays, context, is_restart, *limits)]
+    found = found[: method.find_stays(found, *kept.arrays, kept.context, is_restart, *limits)]
+    stops, found = found[found["finished"] - kept.time[found["first"]] >= shortest], found[found["is_stay"]]
     first, last = found["first"], found["last"]
     spans = (pa.array(ticks, INSTANT) for ticks in (kept.time[first], kept.time[last], found["finished"]))
     stays = [kept.user_ids.take(user_of(first, kept.bounds)), *spans, found["lon"], found["lat"], last - first + 1]
-    return Traces(pa.table(stays, STAYS.schema.names[: len(stays)]), kept, first, is_restart)
+    return Traces(pa.table(stays, STAYS.schema.names[: len(stays)]), kept, first, is_restart, stops)
 
 
 def _usable_and_distinct(fixes: pa.Table, clean: CleanRules) -> Fixes:
@@ -124,7 +139,8 @@ def _usable_and_distinct(fixes: pa.Table, clean: CleanRules) -> Fixes:
     if order is not None:
         time, lon, lat, accuracy, unusable = (column[order] for column in (time, lon, lat, accuracy, unusable))
     position = np.arange(len(time), dtype=np.int32) if order is None else order.astype(np.int32)
-    kept = Fixes(users.dictionary, user, bounds, time, lon, lat, position, unusable=faults)
+    context = np.zeros(len(users.dictionary), np.int64)
+    kept = Fixes(users.dictionary, user, bounds, time, lon, lat, position, context, unusable=faults)
     if unusable.any():
         accuracy = accuracy[~unusable] if measured else accuracy
         kernels.drop(unusable, *kept.arrays, position)
@@ -169,6 +185,6 @@ def user_of(fix: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 def quarter_hours(bounds: np.ndarray, time: np.ndarray, timezone: str) -> tuple[np.ndarray, np.ndarray]:
     """Each user's first fix of every quarter hour, and its local time. Every zone's hours begin on a quarter."""
     is_first = np.zeros(bounds[-1], bool)
-    kernels.mark_periods(is_first, bounds, time, timedelta(minutes=15) // _TICK)
+    kernels.mark_periods(is_first, bounds, time, timedelta(minutes=15) // TICK)
     quarters = np.flatnonzero(is_first)
     return quarters, local_seconds(time[quarters] // 1_000_000, timezone)

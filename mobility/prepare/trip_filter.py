@@ -13,7 +13,7 @@ from ..core.geometry import distance_m
 from ..sources.rows import REASON
 from ..sources.values import to_numpy
 from .boundary import Boundary
-from .rounding import what_is_certain
+from .rounding import elapsed_s, what_is_certain
 from .trip_settings import TripRules
 
 ENDS = ("origin", "destination")
@@ -47,20 +47,26 @@ class TripFilter:
 
     def judge(self, trips: pa.Table, carried: Sequence[str] = ()) -> tuple[pa.Table, pa.Array, pa.Array]:
         """The trips that pass; and for every trip, the first rule that it broke, or null, and its local day."""
+        trips, why = self.with_calendar(trips), self.reasons(trips)
+        kept = trips.select([*self.schema.names, *carried]).filter(why.is_null())
+        return kept, why, trips["start_day"].combine_chunks()
+
+    def reasons(self, trips: pa.Table) -> pa.DictionaryArray:
         unread = trips[REASON].combine_chunks().dictionary_encode()
         reasons, first = unread.dictionary.to_pylist(), np.array(unread.indices.fill_null(-1), np.int8)
         for reason, broken in self._checks(trips):
             if broken.any():
                 first[broken & (first < 0)] = len(reasons)
                 reasons.append(reason)
+        return pa.DictionaryArray.from_arrays(pa.array(first, mask=first < 0), pa.array(reasons, pa.string()))
+
+    def with_calendar(self, trips: pa.Table) -> pa.Table:
+        """Add the local `hour_of_week` and `start_day`."""
         started = trips["started_at"]
         local_s = local_seconds(epoch_seconds(started.cast(pa.int64()).fill_null(0)), self.timezone)
         days = pa.array((local_s // DAY_S).astype(np.int32), pa.date32(), np.asarray(started.is_null()))
-        trips = trips.append_column("hour_of_week", [hour_of_week(local_s).astype(np.int16)]).append_column(
-            "start_day", days
-        )
-        why = pa.DictionaryArray.from_arrays(pa.array(first, mask=first < 0), pa.array(reasons, pa.string()))
-        return trips.select([*self.schema.names, *carried]).filter(first < 0), why, days
+        hours = [hour_of_week(local_s).astype(np.int16)]
+        return trips.append_column("hour_of_week", hours).append_column("start_day", days)
 
     def _checks(self, trips: pa.Table) -> Iterator[tuple[str, np.ndarray]]:
         ends = {end: (to_numpy(trips[f"{end}_lon"]), to_numpy(trips[f"{end}_lat"])) for end in ENDS}
@@ -68,25 +74,26 @@ class TripFilter:
             yield from self._place_checks(trips, end, np.isnan(lon + lat))
             if self.boundary is not None:
                 yield OUTSIDE, ~np.isnan(lon + lat) & ~self.boundary.covers(lon, lat)
-        least_s, most_s, error_m = what_is_certain(trips)
+        is_traced = "length_m" in trips.column_names  # and so not rounded by a publisher
+        least_s, most_s, error_m = (*[elapsed_s(trips)] * 2, np.zeros(1)) if is_traced else what_is_certain(trips)
         yield "too short", most_s < self.rules.min_duration.total_seconds()
         yield "too long", least_s > self.rules.max_duration.total_seconds()
         length_m = distance_m(*ends["origin"], *ends["destination"])
         if not self.stations:
-            yield "did not move", length_m + error_m < self.rules.min_distance_m
+            moved_m = np.fmax(length_m, to_numpy(trips["length_m"])) if is_traced else length_m + error_m
+            yield "did not move", moved_m < self.rules.min_distance_m
         if self.rules.max_distance_km:
             yield "too far", length_m > 1000 * self.rules.max_distance_km
         if self.rules.max_speed_kmh:
             yield "too fast", (most_s > 0) & (length_m - error_m > most_s * self.rules.max_speed_kmh / 3.6)
 
     def _place_checks(self, trips: pa.Table, end: str, unlocated: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-        zone = trips[f"{end}_zone"]
         if self.stations:
-            yield "missing station", np.asarray(pc.coalesce(zone, trips[f"{end}_name"]).is_null())
+            yield "missing station", np.asarray(pc.coalesce(trips[f"{end}_zone"], trips[f"{end}_name"]).is_null())
         elif self.zones is None:
             yield "missing coordinates", unlocated
         elif unlocated.any():
-            ids = self.zones["place_id"]
+            zone, ids = trips[f"{end}_zone"], self.zones["place_id"]
             yield "unknown zone", unlocated & ~np.asarray(pc.is_in(zone, ids))
             if self.boundary is not None:
                 centres = shapely.point_on_surface(shapely.from_wkb(self.zones["geometry"]))

@@ -28,17 +28,18 @@ _SCHEMES = {"stations": "given", "polygons": "areas", "blocks": "areas"}
 
 def build(run: StageRunner) -> Findings:
     settings, increment = run.settings, run.increment
-    method = increment.decided(lambda source: region_method(source, settings))
-    scheme, outline = scheme_of(run.tables, settings.regions.rule(_SCHEMES.get(method, method))), None
-    if run.files["boundary"]:
-        # Its polygons need no ids, so the zones' column names do not apply.
-        outline = read_boundary(run.files["boundary"]).wkb
+    headers = increment.decided(lambda source: [region_method(source, settings), source.has("user_id")])
+    method, has_people = headers
+    run.absent_columns = () if has_people else ("user_id",)
+    scheme = scheme_of(run.tables, settings.regions.rule(_SCHEMES.get(method, method)))
     zones = scheme.areas if method == "polygons" else None
-    rules = TripFilter(settings.trips, settings.timezone, method == "stations", outline and Boundary(outline), zones)
+    rules = TripFilter(settings.trips, settings.timezone, method == "stations", boundary_of(run), zones)
 
     extras, ids = list(stored_names(settings.input.extra_columns).values()), increment.ids
     has_ids = increment.source.has("trip_id")
-    carried = pa.schema({"file_id": COUNT, **dict.fromkeys(["trip_id"] * has_ids + extras, TEXT)})
+    carried = pa.schema(
+        {"file_id": COUNT, **dict.fromkeys(["trip_id"] * has_ids + ["user_id"] * has_people + extras, TEXT)}
+    )
 
     def read(portion: Portion, report: Report) -> Iterator[pa.Table]:
         report["counts"] = []
@@ -53,7 +54,11 @@ def build(run: StageRunner) -> Findings:
     ledger = Ledger(run, TRIPS, DUPLICATE_TRIPS)
     ledger.add(trips if has_ids else trips.withColumn("trip_id", F.lit(None).cast("string")), tasks)
     resent = set_resent_aside(ledger, has_ids)
-    return run.account_for(ledger.days, **scheme_facts(scheme), headers=method, method=method, **resent)
+    return run.account_for(ledger.days, **scheme_facts(scheme), headers=headers, method=method, **resent)
+
+
+def boundary_of(run: StageRunner) -> Boundary | None:
+    return Boundary(read_boundary(run.files["boundary"]).wkb) if run.files["boundary"] else None
 
 
 def region_method(source: Source, settings: Preparation) -> str:

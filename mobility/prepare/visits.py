@@ -4,10 +4,10 @@ from pyspark.sql import DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
 from ..core.progress import say
-from ..core.schemas import AREAS, FIX_DAYS, INPUT_VISITS, PLACES, STAYS, TRANSITIONS, USERS, VISITS
+from ..core.schemas import FIX_DAYS, INPUT_VISITS, PLACES, STAYS, TRANSITIONS, USERS, VISITS
 from ..core.splits import HISTORY, TEST, TRAIN, describe_cuts
-from .areas import scheme_facts, scheme_of
-from .fallbacks import fallback_points
+from .areas import scheme_facts, scheme_for
+from .fallbacks import FALLBACK, fallback_points
 from .frames import shard_of
 from .periods import outside_window, period_facts, period_of, time_cuts
 from .places import describe_places
@@ -30,23 +30,23 @@ def build(run: StageRunner) -> Findings:
     engine, settings, from_fixes = run.engine, run.settings, STAYS in run.stage.reads
     read = {} if from_fixes else run.tables.facts(INPUT_VISITS.name)
     given = read.get("given", [])  # with `split` or `is_target` among these, no visit is filtered or moved
-    method = "areas" if AREAS in run.stage.reads else "grid" if settings.places.method == "grid" else "h3"
-    scheme = scheme_of(run.tables, settings.places.rule("given" if read.get("own_ids") else method))
+    scheme = scheme_for(run, read.get("own_ids", False))
 
     rows = run.read(STAYS).withColumn("category", F.lit(None).cast("string")) if from_fixes else run.read(INPUT_VISITS)
     if scheme.method != "given":
         rows = assign_places(engine, rows, scheme, {"place_id": ""})
     rows = engine.saved(in_sequence(rows, given))
     rows, how = (rows, "as given") if "split" in given else _with_periods(rows, settings)
-    quality, fallbacks = {}, []
-    if from_fixes and settings.stays.method == "robust" and (fallbacks := sorted(fallback_points(rows).collect())):
+    quality, training = {}, F.col("split") == TRAIN
+    fallbacks = fallback_points(rows.where(training)) if from_fixes and settings.stays.method == "robust" else []
+    if fallbacks:
         read_stays, points = rows.count(), engine.spark.createDataFrame(fallbacks, "lon double, lat double")
         rows = engine.saved(in_sequence(rows.join(points, ["lon", "lat"], "left_anti"), given))
-        quality["stays"] = {None: (left := rows.count()), "geolocation fallback": read_stays - left}
+        quality["stays"] = {None: (left := rows.count()), FALLBACK: read_stays - left}
     users = engine.saved(judge_users(rows, _fix_days(run) if from_fixes else None, settings, bool(given)))
     visits = engine.saved(of_kept_users(rows, users))
     places = describe_places(visits, scheme)
-    anchors = engine.saved(home_and_work(visits, settings.timezone, settings.stays.method))
+    anchors = engine.saved(home_and_work(visits.where(training), settings.timezone, settings.stays.method))
 
     run.write(VISITS, labelled(visits, anchors).sortWithinPartitions("shard", "user_id", "position"))
     run.write(USERS, users.join(anchors, "user_id", "left"))

@@ -16,7 +16,7 @@ from ..core import storage
 from ..core.clock import INSTANT
 from ..core.manifest import StageRecord
 from ..core.progress import say, step
-from ..core.schemas import STAYS, TEXT
+from ..core.schemas import STAYS, TEXT, VISITS
 from ..core.tables import Tables
 from ..core.task import Task
 from ..core.telemetry import without_credentials
@@ -54,7 +54,7 @@ def score(
         folder = registry.download("models:/{}/{}".format(*named) if named else uri, Path(local, "model"))
         predictor = load_served(folder).get_raw_model()
         source, rules = tables, card_of(predictor, task, config).stay_rules
-        if rules_of(tables) and not are_alike(rules, rules_of(tables)):
+        if tables.has(VISITS.name) and rules_of(tables) and not are_alike(rules, rules_of(tables)):
             source = _with_stays_by(rules, task, config, workspace, engine.scratch_folder())
         # The model travels with the job, so executors need no access to MLflow.
         storage.copy(folder, shared := engine.scratch_folder())

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ..core.task import Task
+from ..prepare.quality import main_source
 from . import charts
 from .parts import Content, Figure, ReportInputs, Section
 from .summary import HEADLINE_METRICS, figure, meanings, scored, shares
@@ -42,7 +43,7 @@ def account(inputs: ReportInputs, content: Content) -> Figure:
             [f"\N{EM SPACE}{label}", f"{count:,}", f"{count / max(total, 1):.1%}"] for label, count in parts.items()
         )
 
-    main = quality[quality["source"].isin(["fixes", "visits", "trips"])].sort_values("rows", ascending=False)
+    main = quality[quality["source"] == main_source(set(quality["source"]))].sort_values("rows", ascending=False)
     by_outcome = main.groupby("outcome")["rows"].sum()
     rejected = main.dropna(subset="reason").set_index("reason")["rows"].to_dict()
     add(

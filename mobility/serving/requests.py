@@ -56,7 +56,7 @@ class FrameRequest(Request):
     def typed(self, layout: Layout) -> pa.Table:
         header = list(map(str, self.frame.columns))
         found = layout.match(header, self.columns)
-        if unmet := layout.unmet(found) + ["user_id"] * ("user_id" in layout.columns and "user_id" not in found):
+        if unmet := layout.unmet(found) + [name for name in [layout.owner] if name and name not in found]:
             raise MobilityError(f"The input has no column for {'; '.join(unmet)}. It has {header}.")
         raw = {ours: _as_arrow(self.frame.iloc[:, position]) for ours, position in found.items()}
         order = self.clock.date_order

@@ -67,7 +67,7 @@ def parquet_parts(file: File, layout: Layout, settings: InputSettings) -> list[P
     kinds = {at: layout.columns[ours].kind for ours, at in columns.items()}
     times = [schema.types[at] for at, kind in kinds.items() if kind in ("time", "date")]
     spelled = not all(pa.types.is_primitive(time) for time in times)
-    encoded = [header[at] for ours, at in columns.items() if ours == "user_id" and schema.types[at] == pa.string()]
+    encoded = [header[at] for ours, at in columns.items() if ours == layout.owner and schema.types[at] == pa.string()]
     # Local fixes stay in one part, since their order settles the night the clocks go back.
     in_order = "time" in columns and settings.clock == "local" and not instants
     in_order = in_order and not (getattr(times[0], "tz", None) or pa.types.is_integer(times[0]))

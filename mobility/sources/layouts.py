@@ -28,6 +28,7 @@ class Layout:
     columns: Mapping[str, Column]
     # Each need is met by any one of its groups of columns.
     needs: Sequence[Sequence[Sequence[str]]]
+    owner: str | None = None  # says whose every row is; a file's name may stand in for it
 
     def match(self, header: Sequence[str], mapped: Mapping[str, str]) -> dict[str, int]:
         """Our name to its position in `header`, for the columns that are there."""
@@ -88,6 +89,17 @@ FIXES = Layout(
         "accuracy_m": Column("number", "accuracy horizontalaccuracy hacc"),
     },
     [[["time"]], [["lon"]], [["lat"]]],
+    "user_id",
+)
+PINGS = Layout(
+    "pings",
+    {
+        "vehicle_id": Column("text", "vehicle taxiid taxi cabid cab carid medallion plate deviceid device unitid"),
+        **{name: column for name, column in FIXES.columns.items() if name != "user_id"},
+        "occupied": Column("flag", "isoccupied occupancy occupancystatus hired onhire engaged haspassenger meteron"),
+    },
+    [*FIXES.needs, [["occupied"]]],
+    "vehicle_id",
 )
 VISITS = Layout(
     "visits",
@@ -107,6 +119,7 @@ VISITS = Layout(
         "is_target": Column("flag"),
     },
     [[["started_at"]], [["lon", "lat"], ["place_id"]]],
+    "user_id",
 )
 VISIT_QUERIES = Layout(
     "visits",
@@ -116,6 +129,7 @@ VISIT_QUERIES = Layout(
         "arrival_at": Column("time"),
     },
     VISITS.needs,
+    "user_id",
 )
 
 
@@ -148,6 +162,8 @@ TRIPS = Layout(
         **_trip_end("destination", "destination dest dropoff end to", "dolocationid"),
         "centroid_lon": Column("number", "pickupcentroidlongitude startcentroidlongitude origincentroidlongitude"),
         "trip_id": Column("text", "rideid rentalid journeyid tripuuid"),
+        # Not a device, which in a fleet's trips is the vehicle.
+        "user_id": Column("text", "user uid personid person participantid riderid passengerid customerid memberid"),
         "duration_s": Column(
             "number", "tripseconds tripduration durationsec durationseconds tripdurationseconds triptimeinsecs"
         ),
@@ -159,7 +175,7 @@ TRIPS = Layout(
 )
 TRIP_QUERIES = Layout(
     "trips",
-    {name: column for name, column in TRIPS.columns.items() if name not in ("trip_id", "duration_s", "centroid_lon")},
+    {n: column for n, column in TRIPS.columns.items() if n not in ("trip_id", "user_id", "duration_s", "centroid_lon")},
     [[["started_at"]], [["origin_lon", "origin_lat"], ["origin_zone"], ["origin_name"]]],
 )
 MOMENTS = Layout("moments", {"started_at": Column("time")}, [[["started_at"]]])
@@ -182,7 +198,10 @@ ZONES = Layout(
     },
     [],
 )
-COLUMN_NAMES = {name for layout in (FIXES, VISITS, VISIT_QUERIES, TRIPS, POIS, ROADS, ZONES) for name in layout.columns}
+MAIN_LAYOUTS = {layout.name: layout for layout in (FIXES, VISITS, PINGS, TRIPS)}  # by key of `input`
+COLUMN_NAMES = {
+    name for layout in (*MAIN_LAYOUTS.values(), VISIT_QUERIES, POIS, ROADS, ZONES) for name in layout.columns
+}
 
 
 def holds_visits(header: Sequence[str], mapped: Mapping[str, str]) -> bool:

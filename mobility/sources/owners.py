@@ -30,10 +30,10 @@ def users_in_paths(parts: list[Part], layout: Layout, settings: InputSettings) -
     by_name: list[tuple[Part, str]] = []
     for part in parts:
         file, user = part.file, None
-        if "user_id" in layout.columns and "user_id" not in part.columns:
+        if layout.owner and layout.owner not in part.columns:
             keys = dict(re.findall(r"([^/=]+)=([^/]*)(?=/)", file.path))
             folder = file.relative.split("/")[0] if "/" in file.relative else None
-            if keys and (at := layout.match(list(keys), settings.columns).get("user_id")) is not None:
+            if keys and (at := layout.match(list(keys), settings.columns).get(layout.owner)) is not None:
                 user = unquote(list(keys.values())[at])
             elif settings.user_from:
                 user = file.stem if settings.user_from == "file" else folder or file.uri.split("/")[-2]
@@ -42,15 +42,16 @@ def users_in_paths(parts: list[Part], layout: Layout, settings: InputSettings) -
         users.append(user)
     names = {name for _, name in by_name}
     for part, name in by_name:
-        if doubt := _doubt(part, name, len(names), len(by_name), len(parts)):
+        whose = str(layout.owner).removesuffix("_id")
+        if doubt := _doubt(part, name, whose, len(names), len(by_name), len(parts)):
             raise MobilityError(
-                f"{part.file.uri} has no column for user_id, and {doubt}. Name the column in input.columns.user_id, "
-                "or set input.user_from to file or folder if that name is the user."
+                f"{part.file.uri} has no column for {layout.owner}, and {doubt}. Name the column in "
+                f"input.columns.{layout.owner}, or set input.user_from to file or folder if that name is the {whose}."
             )
     return users
 
 
-def _doubt(part: Part, name: str, names: int, unnamed: int, total: int) -> str | None:
+def _doubt(part: Part, name: str, whose: str, names: int, unnamed: int, total: int) -> str | None:
     unread = (column for at, column in enumerate(part.header) if at not in part.columns.values())
     if could_be := [column for column in unread if not _MEASURED.fullmatch(comparable(column))]:
         return f"it could be {' or '.join(map(repr, could_be[:8]))}"
@@ -61,5 +62,5 @@ def _doubt(part: Part, name: str, names: int, unnamed: int, total: int) -> str |
         return None
     is_clear = "/" in part.file.relative if part.file.format == ".gpx" else names > 1
     if not is_clear or (_NOT_A_PERSON.search(name) and not _RANDOM_ID.fullmatch(name)):
-        return f"{name!r} may not be a person"
+        return f"{name!r} may not be a {'person' if whose == 'user' else whose}"
     return None

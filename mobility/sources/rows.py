@@ -38,14 +38,16 @@ Checks = Iterator[tuple[str, np.ndarray]]
 
 
 def row_schema(layout: Layout) -> pa.Schema:
-    """Fixes are many and their users few, so those ids are dictionary-encoded."""
+    """Fixes and pings are many and their owners few, so those ids are dictionary-encoded."""
     columns = {name: _TYPES[column.kind] for name, column in layout.columns.items() if column.kind != "date"}
-    return pa.schema({**columns, **({"user_id": IDS} if layout.name == "fixes" else {}), REASON: pa.string()})
+    return pa.schema(
+        {**columns, **({layout.owner: IDS} if "time" in columns and layout.owner else {}), REASON: pa.string()}
+    )
 
 
 def typed_rows(raw: Columns, layout: Layout, clock: Clock) -> pa.Table:
     """All of the layout's columns, null where `raw` lacks them, and `reject_reason`. Rows keep their order."""
-    raw = {name: values if name == "user_id" else plain(values) for name, values in raw.items()}
+    raw = {name: values if name == layout.owner else plain(values) for name, values in raw.items()}
     count = len(next(iter(raw.values())))
     schema = row_schema(layout)
     main_time = next((name for name, column in layout.columns.items() if column.kind == "time"), "")
@@ -59,14 +61,14 @@ def typed_rows(raw: Columns, layout: Layout, clock: Clock) -> pa.Table:
         if values is None or values.null_count == count:
             typed[name] = _nulls(stored, count)
         elif name == "time":
-            typed[name] = as_track_times(values, typed["user_id"], clock.of(name))
+            typed[name] = as_track_times(values, typed[layout.owner or ""], clock.of(name))
         elif kind == "time":
             typed[name] = typed[name] if name in typed else as_instants(values, clock.of(name))
         elif name.endswith(("lon", "lat")):
             typed[name] = as_coordinates(values, name.endswith("lat"))
         elif kind == "number":
             typed[name] = as_amounts(values, next((raw[lat] for lat in raw if lat.endswith("lat")), None))
-        elif name == "user_id":
+        elif name in ("user_id", layout.owner):
             typed[name] = as_ids(values, NO_ID).cast(stored)
         elif kind == "text":
             typed[name] = as_zone_ids(values) if name.endswith("_zone") else as_text(values, NO_VALUE)
@@ -124,11 +126,11 @@ def _blank(values: pa.Array) -> np.ndarray:
 def _checks(raw: Columns, typed: Columns, layout: Layout, main_time: str) -> Checks:
     if MALFORMED in raw:
         yield "malformed row", np.asarray(raw[MALFORMED].fill_null(False))
-    stored = [name for name in raw if name in typed and name != "user_id"]
+    stored = [name for name in raw if name in typed and name != layout.owner]
     if all(typed[name].null_count for name in stored):
         yield EMPTY_ROW, np.logical_and.reduce([_blank(raw[name]) for name in stored])
-    if "user_id" in typed:
-        yield "missing user", _missing(typed["user_id"])
+    if layout.owner:
+        yield f"missing {layout.owner.removesuffix('_id')}", _missing(typed[layout.owner])
     for name in stored:
         if layout.columns[name].kind == "time" and typed[name].null_count:
             unread = _missing(typed[name])
@@ -139,7 +141,7 @@ def _checks(raw: Columns, typed: Columns, layout: Layout, main_time: str) -> Che
                 "ends before it starts",
                 np.asarray(pc.less(typed[end], typed["started_at"]).fill_null(False)),
             )
-    for name in ("split", "is_target"):
+    for name in ("split", "is_target", "occupied"):
         if name in raw:
             yield f"unreadable {name}", _missing(typed[name])
     for prefix in (name.removesuffix("lon") for name in typed if name.endswith("lon")):

@@ -7,9 +7,10 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from ..core.settings import Settings, Share
-from .layouts import COLUMN_NAMES, comparable
+from .layouts import COLUMN_NAMES, MAIN_LAYOUTS, comparable
 
-PATH_KEYS = ("fixes", "visits", "trips", "roads", "pois", "zones", "boundary")
+MAIN_INPUTS = tuple(MAIN_LAYOUTS)
+PATH_KEYS = (*MAIN_INPUTS, "roads", "pois", "zones", "boundary")
 
 
 class InputSettings(Settings):
@@ -17,6 +18,7 @@ class InputSettings(Settings):
 
     fixes: str | None = None
     visits: str | None = None
+    pings: str | None = None
     trips: str | None = None
     roads: str | None = None
     pois: str | None = None
@@ -76,11 +78,16 @@ class InputSettings(Settings):
 
     @model_validator(mode="after")
     def _has_one_main_input(self) -> Self:
-        if sum(path is not None for path in (self.fixes, self.visits, self.trips)) != 1:
-            raise ValueError("give exactly one of fixes, visits and trips")
+        if sum(getattr(self, key) is not None for key in MAIN_INPUTS) != 1:
+            raise ValueError(f"give exactly one of {', '.join(MAIN_INPUTS[:-1])} and {MAIN_INPUTS[-1]}")
         if self.first and self.last and self.first > self.last:
             raise ValueError("from is later than to")
         return self
+
+    @property
+    def main(self) -> str:
+        """The key of the main input."""
+        return next(key for key in MAIN_INPUTS if getattr(self, key) is not None)
 
     def selection(self) -> dict[str, object]:
         """The settings that choose the main input's rows and columns."""

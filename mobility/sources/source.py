@@ -66,9 +66,9 @@ class Piece:
             return next((self._typed(raw, layout) for raw in self.raw(first_look=True)), None)
 
     def _typed(self, raw: dict[str, pa.Array], layout: Layout) -> pa.Table:
-        if self.user_id is not None:
+        if layout.owner and self.user_id is not None:
             same = np.zeros(len(next(iter(raw.values()))), np.int32)
-            raw["user_id"] = pa.DictionaryArray.from_arrays(same, pa.array([self.user_id]), safe=False)
+            raw[layout.owner] = pa.DictionaryArray.from_arrays(same, pa.array([self.user_id]), safe=False)
         return typed_rows(raw, layout, self.clock)
 
     def _with_whole_nights(self, tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
@@ -127,7 +127,7 @@ def open_source(files: list[File], layout: Layout, settings: InputSettings, time
     parts = _parts([file for file in files if file.format != ".plt"], layout, settings, bool(tracks))
     present = {comparable(name) for part in parts for name in part.header}
     for ours, theirs in settings.columns.items():
-        in_path = ours == "user_id" and any(f"/{theirs}=" in file.path for file in files)
+        in_path = ours == layout.owner and any(f"/{theirs}=" in file.path for file in files)
         if parts and ours in layout.columns and comparable(theirs) not in present and not in_path:
             raise MobilityError(f"input.columns maps {ours} to {theirs!r}, but {files[0].uri} has no such column.")
 

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-_TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
+_TRUE = ["true", "t", "yes", "y", "1", "1.0", "1,0", "on", "occupied", "hired"]
+_FALSE = ["false", "f", "no", "n", "0", "0.0", "0,0", "off", "vacant", "free", "empty"]
 # How databases and R write a missing value. A person may be called NA, so ids have a shorter list.
 NO_ID = ("", "\\N", "NULL", "__HIVE_DEFAULT_PARTITION__")
 NO_VALUE = (*NO_ID, "null", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "None")

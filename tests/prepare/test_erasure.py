@@ -38,14 +38,14 @@ def test_no_byte_of_an_expired_row_remains_or_comes_back(feed, request, kind):
     daily.send("today.parquet", pd.concat([rows[is_old][:20], rows[~is_old][-200:]]))
     (project := daily.project("privacy.retention=6d")).prepare()
     assert "long-ago" not in decoded(project.workspace)
-    if kind != "fixes":  # where a stay across the cut goes whole
-        daily.update("privacy.retention=6d")
-        daily.check("privacy.retention=6d")
     days = project.table("daily_quality")["day"].dropna()
     assert days.min() == pd.Timestamp.now(TIMEZONE).date() - timedelta(days=5)
     versions = project.tables.versions
     project.prepare()
     assert project.tables.versions == versions
+    if kind != "fixes":  # where a stay across the cut goes whole
+        daily.update("privacy.retention=6d")
+        daily.check("privacy.retention=6d")
 
 
 def test_forgetting_works_from_the_tables_and_reaches_file_names(feed, some_fixes):

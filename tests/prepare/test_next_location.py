@@ -63,7 +63,7 @@ def test_transitions_count_the_training_periods_moves(prepared):
 def test_stays_do_not_depend_on_order_files_or_partitions(
     spark, prepared, tmp_path, tmp_path_factory, monkeypatch, group_fixes
 ):
-    monkeypatch.setattr("mobility.prepare.stays._GROUP_FIXES", group_fixes * 10)
+    monkeypatch.setattr("mobility.prepare.trace_facts._GROUP_FIXES", group_fixes * 10)
     fixes = pd.read_parquet(prepared.config.input.fixes).sample(frac=1, random_state=0)
     fixes[:9000].to_csv(tmp_path / "a.csv", index=False)
     fixes[9000:].to_parquet(tmp_path / "b.parquet", index=False)
@@ -123,7 +123,7 @@ def test_a_far_point_that_people_share_to_the_last_digit_is_nobodys_home(spark, 
     project.prepare()
     visits, quality = project.table("visits"), project.table("quality")
     assert (visits["lon"] == 8.123).sum() == people * len(nights) - dropped
-    assert quality.query("reason == 'geolocation fallback'")["rows"].sum() == dropped
+    assert quality.query("source == 'stays' and reason == 'geolocation fallback'")["rows"].sum() == dropped
     assert visits["position"].tolist() == visits.groupby("user_id").cumcount().tolist()
     if dropped:
         assert set(visits.query("activity == 'home'")["lat"]) == {47.371}

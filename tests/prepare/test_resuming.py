@@ -6,10 +6,10 @@ import pytest
 
 from mobility.core.clock import INSTANT
 from mobility.core.geometry import METRES_PER_DEGREE
-from mobility.prepare.reopening import Reopened
+from mobility.core.schemas import FIX_COUNTS
 from mobility.prepare.resuming import Stretches
-from mobility.prepare.settings import CleanRules, StayRules
-from mobility.prepare.traces import analyse_traces
+from mobility.prepare.settings import Preparation
+from mobility.prepare.trace_trips import cut_fixes, cut_pings
 from mobility.sources.rows import REASON
 
 
@@ -30,13 +30,16 @@ def erratic_trace(random):
     lon, lat = np.concatenate(metres).T / METRES_PER_DEGREE + 20
     time = pa.array(np.concatenate(seconds).cumsum() * 1_000_000, INSTANT)
     nulls = {"accuracy_m": pa.nulls(len(time), pa.float64()), REASON: pa.nulls(len(time), pa.string())}
-    return pa.table({"user_id": ["u"] * len(time), "time": time, "lon": lon, "lat": lat, **nulls})
+    occupied = (np.cumsum(random.random(len(time)) < 0.1) % 2 == 1) ^ (random.random(len(time)) < 0.1)
+    return pa.table({"user_id": ["u"] * len(time), "time": time, "lon": lon, "lat": lat, "occupied": occupied, **nulls})
 
 
-@pytest.mark.parametrize("method", ["robust", "paper"])
-def test_nothing_after_a_point_was_settled_changes_what_came_before_it(method):
+@pytest.mark.parametrize(("cut", "method"), [(cut_fixes, "robust"), (cut_fixes, "paper"), (cut_pings, "robust")])
+def test_nothing_after_a_point_was_settled_changes_what_came_before_it(cut, method):
+    settings = Preparation(timezone="UTC", input={"fixes": "."}, stays={"method": method})
+
     def analysed(fixes, resumed=None):
-        return analyse_traces(fixes, CleanRules(), StayRules(method=method), "UTC", resumed)
+        return cut(fixes, settings, resumed)
 
     def kept_times(traces):
         return traces.kept.time[: traces.kept.bounds[-1]].tolist()
@@ -45,17 +48,20 @@ def test_nothing_after_a_point_was_settled_changes_what_came_before_it(method):
     for seed in range(40):
         fixes = erratic_trace(random := np.random.default_rng(seed))
         time, whole = np.asarray(fixes["time"].cast(pa.int64())), analysed(fixes)
-        stretches = Stretches(whole, Reopened.nobody().users, 200)
+        stretches = Stretches(
+            whole.kept, whole.is_restart, whole.arrivals, FIX_COUNTS.schema.empty_table(), whole.radius_m
+        )
         for since, settled_by, restart in list(
             zip(stretches.since, stretches.settled_by, stretches.restart, strict=True)
         )[1:]:
-            before = whole.stays.filter(whole.first_fix < restart)
+            before = [rows.filter(first_fix < restart) for rows, first_fix in whole.found]
             # The trace goes on as it did, ends, or skips ahead.
             for follows in (time > settled_by, time < 0, time > random.integers(settled_by, time[-1])):
                 chosen = (time <= settled_by) | follows
                 fresh = analysed(fixes.filter(chosen))
                 resumed = analysed(fixes.filter(chosen & (time >= since)), pa.array(["u"]))
-                assert pa.concat_tables([before, resumed.stays]).equals(fresh.stays)
+                for settled, (rest, _), (expected, _) in zip(before, resumed.found, fresh.found, strict=True):
+                    assert pa.concat_tables([settled, rest]).equals(expected)
                 assert kept_times(whole)[: restart - 2] + kept_times(resumed) == kept_times(fresh)
             points += 1
     assert points > 200

@@ -32,15 +32,12 @@ PEOPLE = {
 @pytest.fixture(scope="module")
 def visits(spark):
     rows = [
-        (user, place, "train", *(pd.Timestamp("2024-01-08", tz=zone) + pd.Timedelta(days=day, hours=h) for h in hours))
+        (user, place, *(pd.Timestamp("2024-01-08", tz=zone) + pd.Timedelta(days=day, hours=h) for h in hours))
         for user, (routine, zone, *_) in PEOPLE.items()
         for place, days, *hours in routine
         for day in days
     ]
-    rows.append(
-        ("one day", "later", "test", pd.Timestamp("2024-02-01", tz="UTC"), pd.Timestamp("2024-03-01", tz="UTC"))
-    )
-    table = pd.DataFrame(rows, columns=["user_id", "place_id", "split", "started_at", "finished_at"])
+    table = pd.DataFrame(rows, columns=["user_id", "place_id", "started_at", "finished_at"])
     times = {end: pd.to_datetime(table[end], utc=True) for end in ("started_at", "finished_at")}
     return spark.createDataFrame(table.assign(**times))
 

@@ -11,32 +11,22 @@ from pyspark.sql.types import StructType
 from ...core.geometry import EARTH_RADIUS_M, PlaceScheme, on_sphere_m
 from ...engines.spark.engine import Engine, spark_schema
 from ...sources.values import to_numpy
+from ..frames import gathered
 
-_ROWS_AT_ONCE = 250_000
 _PAIRS_AT_ONCE = 1 << 20
 _SEDONA_EARTH_RADIUS_M = 6_371_008.0
-
-
-def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    waiting = []
-    for batch in batches:
-        waiting.append(batch)
-        if sum(map(len, waiting)) >= _ROWS_AT_ONCE:
-            yield pa.Table.from_batches(waiting).combine_chunks()
-            waiting = []
-    if sum(map(len, waiting)):
-        yield pa.Table.from_batches(waiting).combine_chunks()
 
 
 def assign_places(engine: Engine, rows: DataFrame, scheme: PlaceScheme, prefixes: Mapping[str, str]) -> DataFrame:
     def assign(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         own = replace(scheme)  # tasks are threads, and prepared shapes cannot be shared
-        for table in _gathered(batches):
-            for into, prefix in prefixes.items():
-                lon, lat = to_numpy(table[f"{prefix}lon"]), to_numpy(table[f"{prefix}lat"])
-                located, ids = ~np.isnan(lon + lat), np.empty(len(table), object)
-                ids[located] = own.assign(lon[located], lat[located])
-                table = table.append_column(into, pa.array(ids, pa.string()))
+        for table in gathered(batches):
+            # All at once, since one trip's destination may be the next one's origin.
+            lon, lat = (np.array([to_numpy(table[p + axis]) for p in prefixes.values()]) for axis in ("lon", "lat"))
+            located, ids = ~np.isnan(lon + lat), np.empty(lon.shape, object)
+            ids[located] = own.assign(lon[located], lat[located])
+            for into, places in zip(prefixes, ids, strict=True):
+                table = table.append_column(into, pa.array(places, pa.string()))
             yield from table.to_batches()
 
     added = spark_schema(pa.schema(dict.fromkeys(prefixes, pa.string())))
@@ -51,7 +41,7 @@ def poi_weights(
 
     def join(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         categories = pois["category"].combine_chunks().dictionary_encode()
-        for table in _gathered(batches):
+        for table in gathered(batches):
             keys = table[key].combine_chunks().dictionary_encode()
             times = np.column_stack([to_numpy(table[name]) for name in counts])
             found = list(_pairs_within(_positions(table), np.asarray(keys.indices), times, _positions(pois), chord_m))

@@ -1,4 +1,7 @@
-"""Fixes to stays, in two rounds of tasks. Fixes go between them as Arrow blocks in scratch files, never as rows."""
+"""Fixes to stays and trips, or pings to trips, in two rounds of tasks.
+
+Fixes go between the rounds as Arrow blocks in scratch files, never as rows.
+"""
 
 import zlib
 from collections import defaultdict
@@ -11,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..core import storage
-from ..core.schemas import FIX_COUNTS, RECENT_FIXES, STAYS, TRACE_START, Table, stored_names
+from ..core.schemas import DAILY_QUALITY, TRACE_START, Table, stored_names
 from ..engines.spark.engine import Report
 from ..sources.rows import REASON
 from ..sources.source import Source
@@ -20,7 +23,7 @@ from .frames import Portion, portions_of
 from .intervals import count_intervals
 from .limits import refuse_early
 from .quality import with_counts
-from .reopening import Reopened
+from .reopening import Reopened, TraceTables, as_users
 from .runner import Findings, StageRunner
 from .settings import Preparation
 
@@ -32,6 +35,8 @@ Found = list[tuple[int, Block]]  # blocks, each with its group of users
 
 def build(run: StageRunner) -> Findings:
     engine, increment = run.engine, run.increment
+    written = [table for table in run.stage.writes if table is not DAILY_QUALITY]
+    stored = TraceTables(written[:-2], *written[-2:])
     refuse_early(increment.source)
     groups = max(4 * engine.cores, increment.source.estimated_rows // _GROUP_FIXES)
 
@@ -45,14 +50,15 @@ def build(run: StageRunner) -> Findings:
         return [block for report in reports for block in report["blocks"]], notes
 
     blocks, arrivals = sorted_into_groups(increment.source, partial(_read_new, not increment.is_full))
-    reopened = Reopened.nobody()
+    reopened = Reopened.nobody(stored)
     if not increment.is_full:
-        reopened = Reopened.by(run.tables, list(_saved_in(arrivals)), increment.stale)
+        reopened = Reopened.by(stored, run.tables, list(_saved_in(arrivals)), increment.stale)
         needed = reopened.files - increment.stale
-        increment.require(
-            needed, "Some fixes came late or have gone, so the days around them must be read again", "undo that"
-        )
-        blocks += sorted_into_groups(increment.open(needed), lambda old, _: map(reopened.of_old_file, old.read()))[0]
+        why = f"Some {increment.layout.name} came late or have gone, so the days around them must be read again"
+        increment.require(needed, why, "undo that")
+        blocks += sorted_into_groups(
+            increment.open(needed), lambda old, _: map(reopened.of_old_file, map(as_users, old.read()))
+        )[0]
         ids, ranks = increment.ids, pa.array(increment.ranks)
         recent = (
             fixes.append_column("file_rank", ranks.take(pc.index_in(fixes["file_id"], ids))).drop_columns(
@@ -65,24 +71,22 @@ def build(run: StageRunner) -> Findings:
     by_group = defaultdict(list)
     for group, block in blocks:
         by_group[group].append(block)
-    outputs = {
-        table.name: (run.schema_of(table), engine.scratch_folder()) for table in (STAYS, FIX_COUNTS, RECENT_FIXES)
-    }
+    outputs = {table.name: (run.schema_of(table), engine.scratch_folder()) for table in written}
     is_new = np.isin(increment.ids, list(increment.new))
-    analysis = _Analysis(run.settings, reopened.users, increment.ids, increment.ranks.dtype, is_new, outputs)
+    analysis = _Analysis(run.settings, stored, reopened.users, increment.ids, increment.ranks.dtype, is_new, outputs)
     sizes = [sum(block[-1] for block in own) for own in by_group.values()]
     reports = engine.map(analysis, list(by_group.items()), sizes) if by_group else []
 
     undone = reopened.counts.set_column(3, "rows", pc.negate(reopened.counts["rows"]))
     days = with_counts(increment.days, undone)
     days = days.filter(pc.invert(pc.is_in(days["file_id"], pa.array(increment.stale, pa.int64()))))
-    days = with_counts(days, *map(with_counts, _saved_in(outputs[FIX_COUNTS.name][1])))
+    days = with_counts(days, *map(with_counts, _saved_in(outputs[stored.counts.name][1])))
     if not increment.is_full:
         reopened.remove_from(run.tables, increment.stale)
-        reports.append(run.tables.facts(STAYS.name)["intervals"])
+        reports.append(run.tables.facts(DAILY_QUALITY.name)["intervals"])
     intervals = {name: np.sum([report[name] for report in reports], axis=0).tolist() for name in ("gaps", "steps")}
     findings = run.account_for(days, intervals=intervals)
-    for table in (STAYS, FIX_COUNTS, RECENT_FIXES):
+    for table in written:
         schema, folder = outputs[table.name]
         batches = (batch for rows in _saved_in(folder) for batch in rows.to_batches())
         run.write(table, pa.RecordBatchReader.from_batches(schema, batches), append=not increment.is_full)
@@ -91,7 +95,7 @@ def build(run: StageRunner) -> Findings:
 
 def _read_new(notes_arrivals: bool, portion: Portion, folder: str) -> Iterator[pa.Table]:
     """An increment also saves when each user's new fixes begin."""
-    for number, fixes in enumerate(portion.read()):
+    for number, fixes in enumerate(map(as_users, portion.read())):
         if notes_arrivals:
             usable = fixes.select(["user_id", "time"]).filter(fixes[REASON].is_null())
             first = usable.group_by("user_id", use_threads=False).aggregate([("time", "min")])
@@ -152,6 +156,7 @@ def _by_group(fixes: pa.Table, groups: int) -> Iterator[tuple[int, pa.Table]]:
 @dataclass(frozen=True)
 class _Analysis:
     settings: Preparation
+    stored: TraceTables
     resumed: pa.Table
     file_ids: pa.Array  # by rank
     rank_type: np.dtype
@@ -160,22 +165,24 @@ class _Analysis:
 
     def __call__(self, group: tuple[int, list[Block]]) -> Report:
         from .resuming import Stretches  # only the tasks need numba
-        from .traces import analyse_traces
+        from .trace_trips import cut_fixes, cut_pings
 
         settings, (number, blocks) = self.settings, group
         fixes = pa.concat_tables(self._read(*block[:3]) for block in blocks)
         if len(self.resumed):  # of equal fixes, the first file's is kept
             fixes = fixes.take(np.argsort(fixes["file_rank"].to_numpy(), kind="stable"))
         with_context = self.resumed.filter(pc.not_equal(self.resumed["since"], TRACE_START))["user_id"].combine_chunks()
-        traces = analyse_traces(fixes, settings.clean, settings.stays, settings.timezone, with_context)
-        stretches = Stretches(traces, self.resumed, settings.stays.radius_m)
+        cut = (cut_pings if settings.input.pings else cut_fixes)(fixes, settings, with_context)
+        stretches = Stretches(cut.kept, cut.is_restart, cut.arrivals, self.resumed, cut.radius_m)
         counts, recent = stretches.counts(fixes, settings.timezone)
         # Fixes that are unusable by themselves were counted when their file was new.
         counts = counts.filter(np.asarray(counts["since"].is_valid()) | self.is_new[counts["file_rank"].to_numpy()])
-        extras = list(stored_names(settings.input.extra_columns).values())
-        for table, rows in {STAYS: stretches.stays(fixes, extras), FIX_COUNTS: counts, RECENT_FIXES: recent}.items():
-            self._save(table, number, rows)
-        return {name: pairs.tolist() for name, pairs in count_intervals(*traces.kept.arrays).items()}
+        extras = fixes.select(list(stored_names(settings.input.extra_columns).values()))
+        for table, (rows, first_fix) in zip(self.stored.found, cut.found, strict=True):
+            self._save(table, number, stretches.holding(rows, first_fix, extras))
+        self._save(self.stored.counts, number, counts)
+        self._save(self.stored.recent, number, recent)
+        return {name: pairs.tolist() for name, pairs in count_intervals(*cut.kept.arrays).items()}
 
     def _read(self, location: str, start: int, size: int) -> pa.Table:
         with (
@@ -191,13 +198,16 @@ class _Analysis:
 
     @cached_property
     def _schema(self) -> pa.Schema:
-        stored = {f.name: f.type for f in self.outputs[RECENT_FIXES.name][0] if f.name not in ("file_id", "since")}
+        left_out = self.stored.owner, "file_id", "since"
+        stored = {f.name: f.type for f in self.outputs[self.stored.recent.name][0] if f.name not in left_out}
         return pa.schema(
-            stored | {"user_id": IDS, REASON: pa.string(), "file_rank": pa.from_numpy_dtype(self.rank_type)}
+            {"user_id": IDS, **stored, REASON: pa.string(), "file_rank": pa.from_numpy_dtype(self.rank_type)}
         )
 
     def _save(self, table: Table, number: int, rows: pa.Table) -> None:
         schema, folder = self.outputs[table.name]
         if "file_id" in schema.names:
             rows = rows.append_column("file_id", self.file_ids.take(rows["file_rank"]))
-        _save(f"{folder}/{number}", rows.select(schema.names).cast(schema))
+        _save(
+            f"{folder}/{number}", rows.rename_columns({"user_id": self.stored.owner}).select(schema.names).cast(schema)
+        )

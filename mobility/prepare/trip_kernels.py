@@ -1,0 +1,81 @@
+"""The loops that measure trips and judge a taxi's flag, compiled. See `kernels` for the arguments."""
+
+import math
+
+import numba
+import numpy as np
+
+from ..core.geometry import METRES_PER_DEGREE
+from .kernels import kernel, metres_between
+
+_SECOND = 1_000_000  # ticks
+_FLAT_DEGREES = 0.01  # over less, the Earth's curve does not show
+_MOST_FLICKERS = 3  # pings in a row
+_QUICKEST_CHANGE = 10 * _SECOND  # of passengers
+_SHORT_BREAK, _LONGEST_BREAK = 30 * _SECOND, 300 * _SECOND
+_CRAWL_M_S = 1.0
+
+
+@kernel
+def measure(
+    length_m: np.ndarray,
+    longest_gap_s: np.ndarray,
+    time: np.ndarray,
+    lon: np.ndarray,
+    lat: np.ndarray,
+    first: np.ndarray,
+    last: np.ndarray,
+) -> None:
+    """The way along each trip's fixes, from `first` to `last`, and the longest wait for one."""
+    for trip in range(len(first)):
+        metres, longest, level, cos_lat = 0.0, 0, math.inf, 0.0
+        for fix in range(first[trip], last[trip]):
+            east, north = lon[fix + 1] - lon[fix], lat[fix + 1] - lat[fix]
+            if abs(east) + abs(north) > _FLAT_DEGREES:
+                metres += metres_between(lon, lat, fix, fix + 1)
+            else:
+                if abs(lat[fix] - level) > _FLAT_DEGREES:
+                    level, cos_lat = lat[fix], math.cos(math.radians(lat[fix]))
+                metres += math.sqrt((east * cos_lat) ** 2 + north**2) * METRES_PER_DEGREE
+            longest = max(longest, time[fix + 1] - time[fix])
+        length_m[trip], longest_gap_s[trip] = metres, longest / _SECOND
+
+
+@numba.njit
+def _speed_m_s(time: np.ndarray, lon: np.ndarray, lat: np.ndarray, a: int, b: int) -> float:
+    return metres_between(lon, lat, a, b) * _SECOND / max(time[b] - time[a], 1)
+
+
+@kernel
+def mark_flickers(
+    flicker: np.ndarray,
+    bounds: np.ndarray,
+    time: np.ndarray,
+    lon: np.ndarray,
+    lat: np.ndarray,
+    context: np.ndarray,
+    occupied: np.ndarray,
+) -> None:
+    """Vacant pings inside a ride that leave no time for one passenger to get out and another in.
+
+    The break is over in seconds; or the vehicle drives through it, and it is short or has a single ping.
+    """
+    for vehicle in range(len(bounds) - 1):
+        first, end = bounds[vehicle], bounds[vehicle + 1]
+        for ping in range(first + max(context[vehicle], 1), end):
+            if occupied[ping] or not occupied[ping - 1]:
+                continue
+            before, after = ping - 1, ping + 1
+            while after < min(end, ping + _MOST_FLICKERS) and not occupied[after]:
+                after += 1
+            if after == end or not occupied[after]:
+                continue
+            earlier, later = max(before - 1, first), min(after + 1, end - 1)
+            if not (occupied[earlier] or flicker[earlier] or occupied[later]):
+                continue  # two stray occupied pings make no ride
+            lasted = time[after] - time[before]
+            around = min(_speed_m_s(time, lon, lat, earlier, before), _speed_m_s(time, lon, lat, after, later))
+            drives_on = lasted <= (_LONGEST_BREAK if after == ping + 1 else _SHORT_BREAK)
+            for step in range(before, after):
+                drives_on = drives_on and _speed_m_s(time, lon, lat, step, step + 1) >= max(_CRAWL_M_S, around / 2)
+            flicker[ping:after] = drives_on or lasted <= _QUICKEST_CHANGE
