@@ -5,6 +5,7 @@ Imports inside the package are relative, so that a registered model can carry a 
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .core.telemetry import keep_private
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
     from .project import Project
 
-__all__ = ["MobilityError", "__version__", "open"]
+__all__ = ["MobilityError", "__version__", "open", "synthetic_people"]
 
 keep_private()
 
@@ -29,3 +30,10 @@ def open(config: str | PathLike[str] | Mapping[str, Any], *overrides: str) -> Pr
     from .project import Project
 
     return Project(load_config(config, overrides))
+
+
+def synthetic_people(folder: str | PathLike[str], count: int = 60, days: int = 28) -> Path:
+    """Write the demo's generated fixes and roads under `folder`, and return the path of a config for them."""
+    from .cli.demo import write_people
+
+    return write_people(Path(folder), count, days)

@@ -1,6 +1,7 @@
 """The commands: a thin layer over `mobility.open`."""
 
 import gc
+import re
 import sys
 from functools import partial
 from pathlib import Path
@@ -118,6 +119,24 @@ def trials(config: ConfigFile, overrides: Overrides = None) -> None:
 
 
 @commands.command()
+def evaluate(
+    config: ConfigFile,
+    files: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE... [KEY=VALUE]...", help="Rows of user_id, position, rank and place_id."),
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Score predictions that were made elsewhere, as our own are."""
+    from ..study.outside import show_evaluation
+
+    overrides = [given for given in files if re.match(r"[\w.]+=", given) and not Path(given).exists()]
+    with carry_out(config, overrides, as_json, strict=False) as call:
+        call.status = call.project.evaluate(*(given for given in files if given not in overrides))
+        show_evaluation(call.project.task, call.status)
+
+
+@commands.command()
 def compare(
     config: ConfigFile,
     first: KeptName,
@@ -144,7 +163,7 @@ def report(config: ConfigFile, overrides: Overrides = None) -> None:
 @commands.command()
 def export(
     config: ConfigFile,
-    table: Annotated[str, typer.Argument(help="A table's name, or od for an origin-destination matrix.")],
+    table: Annotated[str, typer.Argument(help="A table's name, samples, or od for an origin-destination matrix.")],
     out: Annotated[Path, typer.Option(help=_FILE)],
     overrides: Overrides = None,
     first: Annotated[str | None, typer.Option("--from", help="od: the first local date, as 2024-01-31.")] = None,

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol
+
+from ..errors import MobilityError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -56,10 +59,7 @@ class Predictor(Protocol):
 
 
 class Targets(Protocol):
-    """A task's module `targets`, which reads its per-target results: rows of `predictions`.
-
-    It may also have `questions(tables)` for `export samples`, and `score_file(...)` for `evaluate`.
-    """
+    """A task's module `targets`, which reads its per-target results: rows of `predictions`."""
 
     SCORED: Sequence[str]  # the columns that `scores` reads
 
@@ -117,6 +117,15 @@ class Task:
     @property
     def targets(self) -> Targets:
         return self.module("targets")
+
+    def outside(self, command: str) -> ModuleType:
+        """Its protocol for models that run elsewhere: `questions`, the layout `GUESSES` and `score_guesses`."""
+        if not find_spec(f"{self.package}.outside"):
+            raise MobilityError(
+                f"`mobility {command}` is for models that run elsewhere, and the {self.name} task has no protocol for "
+                "those. Its own per-target results are in the table `predictions`."
+            )
+        return self.module("outside")
 
     def predictor(self, folder: Path) -> Predictor:
         return self.module("predictor").Predictor(folder)

@@ -41,7 +41,7 @@ def write_rows(batches: Iterable[pa.Table], path: Path, timezone: str) -> None:
     """Times are written in `timezone`, with their offsets. There must be at least one batch."""
     check_format(path)
     suffix = path.suffix.lower()
-    local = (_in_zone(batch, timezone, as_text=suffix != ".parquet") for batch in batches)
+    local = (in_zone(batch, timezone, as_text=suffix != ".parquet") for batch in batches)
     first = next(local)
     rows = chain([first], local)
     try:
@@ -56,7 +56,7 @@ def write_rows(batches: Iterable[pa.Table], path: Path, timezone: str) -> None:
         raise MobilityError(f"{path} cannot be written: {error.strerror or error}.") from error
 
 
-def _in_zone(rows: pa.Table, timezone: str, as_text: bool) -> pa.Table:
+def in_zone(rows: pa.Table, timezone: str, as_text: bool) -> pa.Table:
     for index, field in enumerate(rows.schema):
         if pa.types.is_timestamp(field.type):
             times = rows[index].cast(pa.timestamp("us", timezone))

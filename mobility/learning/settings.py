@@ -1,11 +1,15 @@
 """How a model is trained. Each model's settings extend these with its own defaults."""
 
+import hashlib
+import re
 from importlib import import_module
+from pathlib import Path
 from typing import ClassVar, Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from ..core.settings import Settings
+from ..errors import MobilityError
 
 
 class ModelSettings(Settings):
@@ -36,3 +40,25 @@ class ModelSettings(Settings):
     def depends_on(self) -> list[str]:
         """Digests of anything beside these settings that defines the model."""
         return []
+
+
+class OwnClassSettings(ModelSettings):
+    """For a user's own class, whose `name` is FILE.py:CLASS."""
+
+    batch_size: PositiveInt = 256
+    learning_rate: PositiveFloat = 0.005
+    precision: Literal["auto", "fp32", "bf16"] = "fp32"  # since not every operation has a bf16 form
+    options: dict[str, JsonValue] = Field(default_factory=dict)  # further arguments to the class
+
+    def source(self) -> str:
+        path = Path(self.name.rpartition(":")[0])
+        if not path.is_file():
+            raise MobilityError(f"There is no file {path}, which `model` names. Check the path before the colon.")
+        return path.read_text(encoding="utf-8-sig")
+
+    def depends_on(self) -> list[str]:
+        return [hashlib.sha256(self.source().encode()).hexdigest()]
+
+
+def names_own_class(name: str) -> bool:
+    return bool(re.fullmatch(r".+\.py:\w+", name))

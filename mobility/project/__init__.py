@@ -80,6 +80,14 @@ class Project:
         with self.workspace.locked():
             return study(self.config, self.workspace, self._registry, self.prepare, prepare)
 
+    def evaluate(self, *files: str | PathLike[str]) -> dict[str, Any]:
+        """Score files of predictions made elsewhere as our own are, and keep their results for `compare`."""
+        from ..study.outside import evaluate
+
+        with self.workspace.locked():
+            results, scratch = KeptResults(self.workspace), self.workspace.local_scratch
+            return evaluate(self.task, results, list(map(str, files)), self.config.input, scratch)
+
     def results(self, name: str) -> pd.DataFrame:
         """A row per test target and seed, of a model, a version, a study's variant or a file that was evaluated."""
         from ..study.comparison import per_target
@@ -101,21 +109,29 @@ class Project:
             self._done["Report"] = report(self.config, self.workspace, lambda: self._registry)
         return self.workspace.report
 
-    def table(self, name: str) -> pd.DataFrame:
-        """A whole table in memory, sorted by its leading columns."""
-        return self.tables.sorted(name).to_pandas()
+    def table(self, name: str, geo: bool = False) -> pd.DataFrame:
+        """A whole table in memory, sorted by its leading columns. With `geo`, a GeoDataFrame in local time."""
+        tables = self.tables
+        if geo:
+            from ..export.frames import geo_frame
+
+            return geo_frame(tables, name, tables.manifest.settings.get("timezone", self.config.timezone))
+        return tables.sorted(name).to_pandas()
 
     def export(self, table: str, out: str | PathLike[str], **selection: Any) -> None:
         """Write a table, or "od" with any of `first`, `last`, `days` and `hours`, as the file's suffix says."""
         from ..export.files import write_rows
         from ..export.layers import Geometries, table_batches
         from ..export.matrix import od_matrix
+        from ..export.samples import sample_batches
 
         if table != "od" and any(selection.values()):
             raise MobilityError("Dates, days and hours choose the trips of `od`, and apply to no other table.")
         self._check_erased()
         tables = self.tables
         timezone = tables.manifest.settings.get("timezone", self.config.timezone)
+        if table == "samples":
+            return write_rows(sample_batches(self.task, tables, timezone, Path(out).suffix), Path(out), timezone)
         batches = [od_matrix(tables, timezone, **selection)] if table == "od" else table_batches(tables, table)
         write_rows(map(Geometries(tables).add, batches), Path(out), timezone)
 

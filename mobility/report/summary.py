@@ -52,8 +52,10 @@ def scored(metrics: dict[str, Any]) -> tuple[str, dict[str, dict[str, float]]]:
     title = f"{metrics['test_samples']:,} test targets" if metrics["models"] else "the validation targets"
     models = metrics["models"] or metrics["validation"]
     # A user's own model is named by its path.
+    are_distinct = len({Path(name).name for name in models}) == len(models)
     return title, {
-        Path(name).name: {key: row[key] for key in HEADLINE_METRICS if key in row} for name, row in models.items()
+        Path(name).name if are_distinct else name: {key: row[key] for key in HEADLINE_METRICS if key in row}
+        for name, row in models.items()
     }
 
 
@@ -77,12 +79,16 @@ def show_metrics(metrics: dict[str, Any], headline: Headline, stderr: bool = Tru
     keys, key = next(iter(models.values())), headline.metric
     units = "Percent" + " (log_loss in nats)" * ("log_loss" in keys)
     write = say if stderr else print
-    write(f"\n{units}, on {title}{' of synthetic data' * metrics['synthetic']} ({shares(metrics)}):")
+    about = f" ({shares(metrics)})" if "shares" in metrics else ""
+    write(f"\n{units}, on {title}{' of synthetic data' * metrics['synthetic']}{about}:")
     header, lines = ["model", *keys], [[name, *(figure(k, row[k]) for k in keys)] for name, row in models.items()]
     if intervals := metrics.get("intervals"):
         header.insert(after := header.index(key) + 1, "95% interval")
         for line, name in zip(lines, metrics["models"], strict=True):
             line.insert(after, interval(key, intervals[name][key]))
+    for line, row in zip(lines, (metrics["models"] or metrics["validation"]).values(), strict=True):
+        line += [f"{row['missing']:,}"] if "missing" in row else []
+    header += ["missing"] * (len(lines[0]) > len(header))
     show_table(header, lines, stderr=stderr)
     for name, lead in metrics.get("leads", {}).items():
         ends = interval(key, (lead["low"], lead["high"]), signed=True)

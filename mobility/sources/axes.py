@@ -43,7 +43,8 @@ def check_axes(samples: list[tuple[Part, pa.Table]], timezone: str) -> None:
 
 def centre_of(rows: pa.Table) -> np.ndarray | None:
     """The median longitude and latitude of typed rows, if any are located."""
-    name = next(name for name in rows.column_names if name.endswith("lon"))
+    if not (name := next((name for name in rows.column_names if name.endswith("lon")), None)):
+        return None
     points = np.column_stack([to_numpy(rows[name]), to_numpy(rows[name.replace("lon", "lat")])])
     points = points[~np.isnan(points).any(axis=1) & points.any(axis=1)]
     return np.quantile(points, 0.5, axis=0, method="lower") if len(points) else None

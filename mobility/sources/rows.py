@@ -144,6 +144,8 @@ def _checks(raw: Columns, typed: Columns, layout: Layout, main_time: str) -> Che
     for name in ("split", "is_target", "occupied"):
         if name in raw:
             yield f"unreadable {name}", _missing(typed[name])
+    for name in {"position", "rank"} & set(raw):
+        yield f"unreadable {name}", _missing(typed[name]) & ~_blank(raw[name])
     for prefix in (name.removesuffix("lon") for name in typed if name.endswith("lon")):
         # A query for a destination has no destination.
         if any(name.startswith(prefix) for need in layout.needs for group in need for name in group):

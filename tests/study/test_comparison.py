@@ -2,40 +2,11 @@
 
 import json
 
-import numpy as np
-import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-import mobility
 from mobility import MobilityError
 from mobility.cli import commands
-
-SMALL = ("model=rnn", "model.width=8", "model.epochs=2")
-
-
-@pytest.fixture(scope="module")
-def phones(spark, tmp_path_factory):
-    """Trained twice: version 1 is the champion, and version 2 is of another model. `model` is the phone's."""
-    folder, random = tmp_path_factory.mktemp("phones"), np.random.default_rng(0)
-    visits = pd.DataFrame(
-        {
-            "user_id": np.repeat([f"00{user}" for user in range(8)], 100),
-            "started_at": np.tile(pd.date_range("2024-01-01", periods=100, freq="6h"), 8),
-            "place_id": np.where(random.random(800) < 0.7, np.arange(800) % 4, random.integers(6, size=800)),
-            "model": np.repeat(["old", "new"], 400),
-        }
-    )
-    visits.to_csv(folder / "visits.csv", index=False)
-    (folder / "phones.yaml").write_text(
-        "timezone: UTC\ninput: {visits: visits.csv, extra_columns: [model]}\nray: {workers: 0}"
-    )
-    first = mobility.open(folder / "phones.yaml", *SMALL)
-    first.prepare()
-    first.metrics = first.train()
-    first.promote(1, pin=True)
-    mobility.open(folder / "phones.yaml", *SMALL, "model.name=serm").train()
-    return first
 
 
 def test_an_earlier_models_results_outlast_the_next_training(phones):
@@ -74,7 +45,7 @@ def test_the_score_on_moves_leaves_out_targets_in_the_same_place(phones):
 @pytest.mark.parametrize(
     ("names", "by", "complaint"),
     [
-        (("rnn", "habit"), None, "There are latest, markov, recent-markov, rnn, serm, v1, v2"),
+        (("rnn", "habit"), None, "There are .*recent-markov, rnn, serm, .*v1, v2"),
         (("rnn", "serm@1"), None, "No test results of 'serm@1'"),
         (("rnn", "serm"), "age", "input.extra_columns"),
         (("rnn", "serm"), "rank", "about a model's answer"),

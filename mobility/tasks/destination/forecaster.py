@@ -37,6 +37,14 @@ class Forecaster(ABC):
         """[hours, regions]: log shares of arrivals, for trips from nobody knows where."""
         return self.weights["popularity"]
 
+    @classmethod
+    def fit_knowledge(cls, regions: Regions, settings: Any) -> dict[str, np.ndarray]:
+        """On the driver: what workers cannot read themselves. It is stored with the weights."""
+        return {}
+
+    def know(self, knowledge: dict[str, np.ndarray]) -> None:
+        self.weights |= knowledge
+
     def load(self, weights: dict[str, np.ndarray]) -> None:
         self.weights = weights
 

@@ -23,7 +23,7 @@ from .rates import median_wait_s
 from .regions import Regions
 from .requests import read
 from .samples import History, Trips
-from .settings import MODELS
+from .settings import settings_class
 from .stations import dock_ids, load_stations
 
 
@@ -48,7 +48,7 @@ class Predictor:
         self.rates, self.inside_share = arrays.pop("rates"), arrays.pop("inside_share")
         self.regions = Regions(**arrays)
         self.docks = load_stations(folder, self.regions) if self.scheme.method == "given" else Docks()
-        settings = MODELS[self.card.model["name"]](**self.card.model)
+        settings = settings_class(self.card.model["name"])(**self.card.model)
         self.model: Forecaster = settings.implemented_in(__package__, to_serve=True)(self.regions, settings)
         self.model.load(load_weights(folder))
         self.libraries = [] if settings.without_torch else ["torch"]
@@ -98,7 +98,8 @@ class Predictor:
         for start_s in np.unique(moments_s - local_seconds(moments_s, self.card.timezone) % HOUR_S):
             starts_s = np.full(size, start_s)
             hour = hour_of_week(local_seconds(starts_s, self.card.timezone))
-            trips = Trips(np.arange(size), np.ones(size, bool), np.full(size, size), hour, starts_s, starts_s)
+            centres = self.regions.lon.astype(np.float32), self.regions.lat.astype(np.float32)
+            trips = Trips(np.arange(size), np.ones(size, bool), np.full(size, size), hour, starts_s, starts_s, *centres)
             sent = self.rates[:, hour[0]] * self.inside_share
             least = min(0.01, sent.mean() / size) if min_trips is None else min_trips
             for origin, row, log_probabilities in self.model.forecasts(trips, History(trips[:0], size)):

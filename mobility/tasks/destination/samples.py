@@ -35,12 +35,19 @@ class Trips:
     hour: np.ndarray  # of the local week
     started_s: np.ndarray
     finished_s: np.ndarray
+    lon: np.ndarray  # where it began, or else its origin's centre
+    lat: np.ndarray
 
     @classmethod
     def of(cls, rows: pa.Table, regions: Regions, timezone: str) -> Trips:
         origin = regions.number(rows["origin_id"]).astype(np.int64)
         outside = origin == len(regions)
-        origin[outside] = regions.nearest(*(to_numpy(rows[f"origin_{axis}"])[outside] for axis in ("lon", "lat")))
+        lon, lat = (to_numpy(rows[f"origin_{axis}"]) for axis in ("lon", "lat"))
+        origin[outside] = regions.nearest(lon[outside], lat[outside])
+        lon, lat = (
+            np.where(np.isnan(exact), np.append(centres, np.nan)[origin], exact).astype(np.float32)
+            for exact, centres in ((lon, regions.lon), (lat, regions.lat))
+        )
         started_s = epoch_seconds(rows["started_at"])
         # Without an end, a trip is taken to last an hour, within which most are over.
         finished_s = epoch_seconds(rows["finished_at"].fill_null(0))
@@ -53,6 +60,8 @@ class Trips:
             hour_of_week(local_seconds(started_s, timezone)),
             started_s,
             finished_s,
+            lon,
+            lat,
         )
 
     def __len__(self) -> int:

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from ...core.settings import Share
 from ...errors import MobilityError
-from ...learning.settings import ModelSettings
+from ...learning.settings import ModelSettings, OwnClassSettings, names_own_class
 
 Slots = Literal["paper", "hour-of-week"]
 Evidence = Literal["position", "pois", "time", "distance", "direction", "pairs", "recency"]
@@ -89,6 +89,14 @@ class RandomSettings(DestinationSettings):
     implementation = "models.random:Random"
 
 
+class OwnSettings(OwnClassSettings, HistorySettings):
+    implementation = "models.own:Own"
+
+    epochs: PositiveInt = 6
+    batch_size: PositiveInt = 1024
+    schedule: Literal["constant", "one-cycle", "plateau"] = "one-cycle"
+
+
 MODELS: dict[str, type[ModelSettings]] = {
     "flow": FlowSettings,
     "tprm": TprmSettings,
@@ -102,6 +110,11 @@ DEFAULT_MODEL = "flow"
 
 
 def settings_class(name: str) -> type[ModelSettings]:
-    if name not in MODELS:
-        raise MobilityError(f"There is no destination model {name!r}. Choose one of {', '.join(MODELS)}.")
-    return MODELS[name]
+    if name in MODELS:
+        return MODELS[name]
+    if names_own_class(name):
+        return OwnSettings
+    raise MobilityError(
+        f"There is no destination model {name!r}. Choose one of {', '.join(MODELS)}, or name your own class as "
+        "my_file.py:MyNet."
+    )

@@ -35,31 +35,35 @@ from .stations import save_stations
 from .vectors import region_vectors
 
 OUR_FUNCTIONS = "nmf"
+Plan = tuple[Regions, dict[str, np.ndarray]]
 
 
-def plan(job: Job) -> Regions:
+def plan(job: Job) -> Plan:
     facts = job.tables.facts("flows")
     if facts["validation_from"] is None:
         raise _too_little(VALIDATION, facts["split"])
-    return Regions.read(job.tables)
+    regions = Regions.read(job.tables)
+    kind: Any = job.model.implemented_in(__package__)
+    return regions, kind.fit_knowledge(regions, job.model)
 
 
-def train(job: Job, plan: Regions, worker: Worker, out: Path) -> Result:
-    started = time.perf_counter()
+def train(job: Job, plan: Plan, worker: Worker, out: Path) -> Result:
+    started, (regions, knowledge) = time.perf_counter(), plan
     torch.manual_seed(job.seed)
-    dataset = Dataset(job, worker, plan, Flows.read(job, plan, worker))
+    dataset = Dataset(job, worker, regions, Flows.read(job, regions, worker))
     totals = dataset.flows.totals
     for period in (TRAIN, VALIDATION):
         if not totals[period].sent.any():
             raise _too_little(period, job.tables.facts("flows")["split"])
-    model: Forecaster = job.model.implemented_in(__package__)(plan, job.model)
+    model: Forecaster = job.model.implemented_in(__package__)(regions, job.model)
+    model.know(knowledge)
     curves = model.train_on(dataset)
     rates = {"low-rank": fit_rates(totals[TRAIN], totals[VALIDATION], job.seed, dataset.choices)}
     training_s = time.perf_counter() - started
 
     models = {job.model.name: model}
     if "counts" not in models:
-        models["counts"] = Counts(plan, CountsSettings(name="counts"))
+        models["counts"] = Counts(regions, CountsSettings(name="counts"))
         models["counts"].train_on(dataset)
     for slots in ("paper", "hour-of-week"):
         rates[f"{slots} average"] = slot_average(totals[TRAIN], totals[VALIDATION], slots)
@@ -67,7 +71,7 @@ def train(job: Job, plan: Regions, worker: Worker, out: Path) -> Result:
     if worker.rank == 0:
         metrics |= _describe_regions(model, dataset, out)
     if worker.rank == 0 and model.served:
-        save_card(out / "model", "destination", job, "flows", text_ids=_text_ids(job, plan))
+        save_card(out / "model", "destination", job, "flows", text_ids=_text_ids(job, regions))
         save_stations(out / "model", job.tables)
         _save_learned(out / "model", model, rates["low-rank"], totals[TRAIN])
     if job.refits and model.served:

@@ -1,14 +1,10 @@
 """The next-location models by name, and their settings."""
 
-import hashlib
-import re
 from datetime import timedelta
-from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import (
     Field,
-    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -18,7 +14,7 @@ from pydantic import (
 
 from ...core.settings import Duration, Share
 from ...errors import MobilityError
-from ...learning.settings import ModelSettings
+from ...learning.settings import ModelSettings, OwnClassSettings, names_own_class
 
 
 class WindowSettings(ModelSettings):
@@ -175,24 +171,8 @@ class GetnextSettings(AttentionSettings):
         return 2 * self.width + 2 * (self.width // 4)
 
 
-class OwnSettings(WindowSettings):
-    """For a user's own class, whose `name` is FILE.py:CLASS."""
-
+class OwnSettings(OwnClassSettings, WindowSettings):
     implementation = "models.own:Own"
-
-    batch_size: PositiveInt = 256
-    learning_rate: PositiveFloat = 0.005
-    precision: Literal["auto", "fp32", "bf16"] = "fp32"  # since not every operation has a bf16 form
-    options: dict[str, JsonValue] = Field(default_factory=dict)  # further arguments to the class
-
-    def source(self) -> str:
-        path = Path(self.name.rpartition(":")[0])
-        if not path.is_file():
-            raise MobilityError(f"There is no file {path}, which `model` names. Check the path before the colon.")
-        return path.read_text(encoding="utf-8-sig")
-
-    def depends_on(self) -> list[str]:
-        return [hashlib.sha256(self.source().encode()).hexdigest()]
 
 
 MODELS: dict[str, type[ModelSettings]] = {
@@ -211,7 +191,7 @@ DEFAULT_MODEL = "habit"
 def settings_class(name: str) -> type[ModelSettings]:
     if name in MODELS:
         return MODELS[name]
-    if re.fullmatch(r".+\.py:\w+", name):
+    if names_own_class(name):
         return OwnSettings
     raise MobilityError(
         f"There is no next-location model {name!r}. Choose one of {', '.join(MODELS)}, or name your own "

@@ -127,6 +127,9 @@ class Windows:
             "place": place,
             "activity": activity,
             "category": category if len(model.categories) else activity,
+            "lon": histories.lon.astype(np.float32),
+            "lat": histories.lat.astype(np.float32),
+            "started_at": histories.started,
             "weekday": weekday(histories.started_local),
             "hour": hour_of_day(histories.started_local),
             "quarter": histories.started_local % HOUR_S // 900,
@@ -135,7 +138,7 @@ class Windows:
         return {name: self._tensor(values) for name, values in columns.items()}
 
     def batch(self, samples: Samples) -> Batch:
-        """`user` and `length` are [batch]; the rest [batch, steps], oldest first, padded with the last."""
+        """`user`, `length` and `asked_at` are [batch]; the rest [batch, steps], oldest first, padded with the last."""
         settings, histories, current = self._model.settings, self._histories, samples.current
         first = histories.first_since(current, samples.asked_at - int(settings.window.total_seconds()))
         first = np.maximum(first, current - settings.max_visits + 1)
@@ -146,7 +149,8 @@ class Windows:
         so_far_h = self._tensor(((samples.asked_at[:, None] - histories.started[index]) / HOUR_S).astype(np.float32))
         is_current = self._tensor(index == current[:, None])
         batch["duration_h"] = torch.where(is_current, so_far_h, torch.minimum(batch["duration_h"], so_far_h))
-        return {**batch, "user": batch["user"][:, 0], "length": self._tensor(length)}
+        per_sample = {"user": batch["user"][:, 0], "length": self._tensor(length)}
+        return {**batch, **per_sample, "asked_at": self._tensor(samples.asked_at)}
 
     def visits(self, index: np.ndarray) -> Batch:
         rows = self._tensor(index)

@@ -10,7 +10,7 @@ import pytest
 from mobility.learning.job import Job, Worker
 from mobility.tasks.destination import train as training
 from mobility.tasks.destination.predictor import Predictor
-from mobility.tasks.destination.settings import MODELS
+from mobility.tasks.destination.settings import settings_class
 
 SMALL = {
     "flow": {"epochs": 6, "draws": 10_000, "width": 16},
@@ -36,8 +36,8 @@ class Trained:
 @pytest.fixture(scope="session")
 def train_on(tmp_path_factory):
     def train(project, name, **changes):
-        settings = MODELS[name](name=name, **{"functions": 6, **SMALL.get(name, {}), **changes})
-        out = tmp_path_factory.mktemp(name)
+        settings = settings_class(name)(name=name, **{"functions": 6, **SMALL.get(name, {}), **changes})
+        out = tmp_path_factory.mktemp("trained")
         job = Job(project.tables, settings, project.config.timezone, 0, out)
         return Trained(job, out, training.train(job, training.plan(job), Worker(), out).metrics)
 

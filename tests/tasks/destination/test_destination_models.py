@@ -133,7 +133,9 @@ def test_equation_3_and_its_gradient_are_the_binary_cross_entropy_of_a_softmax()
 def trips_of(*rows):
     """From (origin, destination, started, finished)."""
     origin, destination, started, finished = np.array(rows).T
-    return Trips(origin, np.ones(len(rows), bool), destination, 0 * origin, started, finished)
+    return Trips(
+        origin, np.ones(len(rows), bool), destination, 0 * origin, started, finished, 0.0 * origin, 0.0 * origin
+    )
 
 
 def test_a_trip_is_told_of_the_latest_finished_trip_and_not_of_one_under_way():

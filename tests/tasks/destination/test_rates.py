@@ -44,7 +44,7 @@ def test_a_wait_follows_the_rate_into_later_hours_and_past_the_end_of_the_week()
 def test_waits_are_scored_up_to_the_end_of_their_hour():
     zeros, started = np.zeros(2, int), np.array([3000, 3500])
     tally = RateErrors(np.full((1, 168), math.log(2) * 3600 / 200))  # a median wait of 200 s
-    tally.add(Trips(zeros, zeros == 0, zeros, zeros, started, started), "UTC")
+    tally.add(Trips(zeros, zeros == 0, zeros, zeros, started, started, zeros, zeros), "UTC")
     counts = period(np.eye(1, 168), np.ones(168))
     assert tally.metrics(counts, Worker())["wait_error_s"] == pytest.approx((300 + 0) / 2)
 

@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from ....learning.job import Epoch
-from ..dataset import Dataset, validation_record
+from ..dataset import Dataset
 from ..regions import Regions
 from ..samples import History, Trips
 from ..settings import LinearSettings
@@ -23,15 +23,8 @@ class Linear(Classifier, NeuralForecaster):
         return self.out(self.tensor(self.features(trips, history.latest_destination(trips))))
 
     def fit(self, dataset: Dataset) -> list[Epoch]:
-        train, sampled, history = dataset.histories()
-        targets = np.flatnonzero(train.trips.between_regions(len(self.regions)))
-
-        def loss_of(chosen: np.ndarray) -> Tensor:
-            trips = train.trips[targets[chosen]]
-            logits = self.out(self.tensor(self.features(trips, train.previous[targets[chosen]])))
+        def loss(trips: Trips, previous: np.ndarray) -> Tensor:
+            logits = self.out(self.tensor(self.features(trips, previous)))
             return nn.functional.cross_entropy(logits, self.tensor(trips.destination))
 
-        def validate() -> dict[str, float]:
-            return validation_record(self.true_log_probabilities(sampled, history).sum(), len(sampled), dataset.worker)
-
-        return self.fit_weights(dataset, self.out.bias, len(targets), loss_of, validate)
+        return self.fit_single_trips(dataset, self.out.bias, loss)

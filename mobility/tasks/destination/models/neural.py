@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ....learning.checkpoint import load_into, weights_of
 from ....learning.job import Epoch
 from ....learning.loop import fit, refit
-from ..dataset import Dataset
+from ..dataset import Dataset, validation_record
 from ..forecaster import Forecaster
 from ..regions import Regions
 from ..samples import History, Trips
@@ -37,7 +37,7 @@ class NeuralForecaster(Forecaster, nn.Module):
     def fit_weights(
         self,
         dataset: Dataset,
-        bias: Tensor,
+        bias: Tensor | None,
         examples: int,
         loss_of: Callable[[np.ndarray], Tensor],
         validate: Callable[[], dict[str, float]],
@@ -46,8 +46,24 @@ class NeuralForecaster(Forecaster, nn.Module):
         if dataset.is_refit:
             refit(self, examples, loss_of, self.settings, dataset.worker, dataset.job.seed)
             return []
-        bias.data.copy_(self.tensor(self.popularity).exp().mean(dim=0).log())
+        if bias is not None:
+            bias.data.copy_(self.tensor(self.popularity).exp().mean(dim=0).log())
         return fit(self, examples, loss_of, validate, self.settings, dataset.worker, dataset.job.seed)
+
+    def fit_single_trips(
+        self, dataset: Dataset, bias: Tensor | None, loss: Callable[[Trips, np.ndarray], Tensor]
+    ) -> list[Epoch]:
+        """`loss` is given trips between regions, and where each origin's latest finished trip had gone."""
+        train, sampled, history = dataset.histories()
+        targets = np.flatnonzero(train.trips.between_regions(len(self.regions)))
+
+        def loss_of(chosen: np.ndarray) -> Tensor:
+            return loss(train.trips[targets[chosen]], train.previous[targets[chosen]])
+
+        def validate() -> dict[str, float]:
+            return validation_record(self.true_log_probabilities(sampled, history).sum(), len(sampled), dataset.worker)
+
+        return self.fit_weights(dataset, bias, len(targets), loss_of, validate)
 
     @torch.no_grad()
     def log_probabilities(self, trips: Trips, history: History) -> np.ndarray:
