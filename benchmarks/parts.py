@@ -1,6 +1,6 @@
 """Stages that no command runs alone. Each prints what it timed, as a name, a tab and seconds.
 
-python benchmarks/parts.py stays CONFIG [key=value ...]
+python benchmarks/parts.py stays | trips CONFIG [key=value ...]
 python benchmarks/parts.py node2vec CONFIG EDGES_OUT
 python benchmarks/parts.py serve CONFIG QUERIES_CSV
 """
@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -30,13 +31,13 @@ def timed(name: str) -> Iterator[None]:
     print(f"{name}\t{time.perf_counter() - started}", flush=True)
 
 
-def stays(config: str, *overrides: str) -> None:
+def stages(titles: list[str], config: str, *overrides: str) -> None:
     from mobility.prepare.runner import StageRunner
 
     project = mobility.open(config, *overrides)
-    stages = [stage for stage in project.task.stages(project.config) if stage.title == "Stays"]
+    chosen = [stage for stage in project.task.stages(project.config) if stage.title in titles]
     with project.workspace.locked():
-        StageRunner(stages, project.config, project.workspace).run()
+        StageRunner(chosen, project.config, project.workspace).run()
 
 
 def node2vec(config: str, edges_out: str) -> None:
@@ -94,4 +95,5 @@ def serve(config: str, queries: str) -> None:
 
 
 if __name__ == "__main__":
-    {"stays": stays, "node2vec": node2vec, "serve": serve}[sys.argv[1]](*sys.argv[2:])
+    prepared = {"stays": partial(stages, ["Stays"]), "trips": partial(stages, ["Stays", "Trips"])}
+    {**prepared, "node2vec": node2vec, "serve": serve}[sys.argv[1]](*sys.argv[2:])

@@ -1,6 +1,7 @@
 """The peers' side of each comparison. It runs in an environment of its own, since node2vec needs NumPy 1.
 
 python benchmarks/peers.py stays FIXES OUT JOBS     FIXES is a folder of GeoLife's .plt files, or of Parquet
+python benchmarks/peers.py trips OUT FIXES_PARQUET ...
 python benchmarks/peers.py fastmob FIXES OUT
 python benchmarks/peers.py node2vec EDGES
 """
@@ -27,6 +28,30 @@ def stays(folder: str, out: str, jobs: str) -> None:
         dist_threshold=200, time_threshold=45, gap_threshold=1440, include_last=True, n_jobs=int(jobs)
     )
     found.to_parquet(out)
+
+
+def trips(out: str, *files: str) -> None:
+    """By our thresholds, a file of whole users at a time. No modes are worked out."""
+    import geopandas
+    import pandas as pd
+    import trackintel
+
+    parts = []
+    for file in files:
+        rows = pd.read_parquet(file).rename(columns={"time": "tracked_at"})
+        points = geopandas.points_from_xy(rows.pop("lon"), rows.pop("lat"), crs="EPSG:4326")
+        fixes = trackintel.Positionfixes(geopandas.GeoDataFrame(rows, geometry=points))
+        fixes, stays = fixes.generate_staypoints(
+            dist_threshold=200, time_threshold=10, gap_threshold=1440, include_last=True
+        )
+        stays["is_activity"] = True
+        _, legs = fixes.generate_triplegs(stays, gap_threshold=1440)
+        found = legs.generate_trips(stays, gap_threshold=1440, add_geometry=False)[2]
+        for end in ("origin", "destination"):
+            at = pd.DataFrame({"lon": stays.geometry.x, "lat": stays.geometry.y, "at": stays["started_at"]})
+            found = pd.DataFrame(found).join(at.add_prefix(f"{end}_"), on=f"{end}_staypoint_id")
+        parts.append(found)
+    pd.concat(parts).to_parquet(out)
 
 
 def fastmob(folder: str, out: str) -> None:
@@ -62,4 +87,4 @@ def node2vec(edges: str) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    {"stays": stays, "fastmob": fastmob, "node2vec": node2vec}[sys.argv[1]](*sys.argv[2:])
+    {"stays": stays, "trips": trips, "fastmob": fastmob, "node2vec": node2vec}[sys.argv[1]](*sys.argv[2:])

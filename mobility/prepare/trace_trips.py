@@ -8,14 +8,16 @@ import pyarrow as pa
 
 from ..core.clock import INSTANT
 from ..core.geometry import distance_m, usual_travel_s
-from . import modes, trip_kernels
+from . import trip_kernels
+from .modes import modes_of
 from .quality import LONG_SILENCE
 from .settings import Preparation
-from .traces import TICK, Fixes, analyse_traces, cleaned, user_of
+from .traces import Fixes, analyse_traces, cleaned, user_of
 
 _SECOND = 1_000_000  # ticks
 _UNEXPLAINED = 300 * _SECOND  # of silence after a stop's last fix, beyond which the departure is estimated
-_PARKED_M = 200
+_TOUCHING, _WITHIN_A_STOP = 60 * _SECOND, 120 * _SECOND
+_OUT_OF_SIGHT_M = 2000  # further than from a covered rank to the kerb
 _FLICKER = "flickering flag"
 
 
@@ -33,40 +35,43 @@ class Cut:
 def cut_fixes(fixes: pa.Table, settings: Preparation, resumed: pa.Array | None = None) -> Cut:
     rules = settings.stays
     traces = analyse_traces(fixes, settings.clean, rules, settings.timezone, resumed, settings.trips.min_stay)
-    kept, stops, time = traces.kept, traces.stops, traces.kept.time
-    goes_on = np.diff(user_of(stops["first"], kept.bounds)) == 0
-    origins, destinations = stops[:-1][goes_on], stops[1:][goes_on]
-    first, last = origins["last"].copy(), destinations["first"].copy()
-    ends = [(stop["lon"], stop["lat"]) for stop in (origins, destinations)]
+    goes_on = np.diff(user_of(traces.stops["first"], traces.kept.bounds)) == 0
+    origins, destinations = traces.stops[:-1][goes_on], traces.stops[1:][goes_on]
+    trips = _between(traces.kept, origins, destinations, rules.max_gap.total_seconds())
+    found = [(traces.stays, traces.first_fix), (trips, origins["last"])]
+    return Cut(traces.kept, found, traces.is_restart, traces.stops["first"], rules.radius_m)
+
+
+def _between(kept: Fixes, origins: np.ndarray, destinations: np.ndarray, max_gap_s: float) -> pa.Table:
+    """From each origin's last fix to its destination's first."""
+    first, last, time = origins["last"].copy(), destinations["first"].copy(), kept.time
+    ends = [(stops["lon"], stops["lat"]) for stops in (origins, destinations)]
     trips = _measured(kept, first, last, ends)
+    trips["reason"] = _first_reason({LONG_SILENCE: trips["longest_gap_s"] > max_gap_s})
+    # A stop's fixes reach as far as its radius, so some of the way lies within the stops.
+    within_m = sum(distance_m(*end, kept.lon[fix], kept.lat[fix]) for end, fix in zip(ends, (first, last), strict=True))
+    trips["length_m"] += within_m
 
-    # Someone who falls silent at a stop stayed there until they had to leave, to reach the next fix and the next stop.
-    next_fix = kept.lon[first + 1], kept.lat[first + 1]
-    latest = [
-        time[fix] - np.ceil(usual_travel_s(distance_m(*ends[0], *there))).astype(np.int64) * _SECOND
-        for fix, there in ((first + 1, next_fix), (last, ends[1]))
-    ]
-    left = np.minimum.reduce([origins["finished"], *latest, time[first + 1] - _SECOND])
-    is_estimate = left - time[first] > _UNEXPLAINED
-    started = np.where(is_estimate, left, time[first])
-    is_broken = trips["longest_gap_s"] * _SECOND > rules.max_gap // TICK
-    silent = np.flatnonzero(is_estimate)  # the wait at the stop is no gap in the trip
-    later_s = _along(kept, first[silent] + 1, last[silent])[1]
-    trips["longest_gap_s"][silent] = np.maximum(later_s, (time[first + 1] - started)[silent] / _SECOND)
+    # Someone who falls silent at a stop stayed until they had to leave, to reach the next fix and the next stop.
+    for_next_fix = time[first + 1] - _travel(distance_m(*ends[0], kept.lon[first + 1], kept.lat[first + 1]))
+    for_next_stop = time[last] - _travel(distance_m(*ends[0], *ends[1]))
+    left = np.minimum.reduce([origins["finished"], for_next_fix, for_next_stop])
+    waited = left - time[first] > _UNEXPLAINED
+    later_s = _along(kept, first[waited] + 1, last[waited])[1]
+    trips["longest_gap_s"][waited] = np.maximum(later_s, (time[first + 1] - left)[waited] / _SECOND)
 
-    # A stop's fixes reach as far as its radius, so the way to and from them belongs to the trip too.
-    for fix, centre in zip((first, last), ends, strict=True):
-        trips["length_m"] += distance_m(kept.lon[fix], kept.lat[fix], *centre)
-    mode = np.empty(len(first), np.int8)
-    modes.find_modes(mode, time, kept.lon, kept.lat, first + is_estimate, last)
-    trips |= {
-        "started_at": pa.array(started, INSTANT),
-        "reason": _first_reason({LONG_SILENCE: is_broken}),
-        "mode": pa.array(modes.MODES).take(pa.array(mode, mask=mode == modes.UNKNOWN)),
-        "start_estimated": is_estimate,
-    }
-    found = [(traces.stays, traces.first_fix), (pa.table(trips), first)]
-    return Cut(kept, found, traces.is_restart, stops["first"], rules.radius_m)
+    # Where two stops touch, nearly the whole trip lies within them.
+    touch = time[last] - time[first] < _TOUCHING
+    earlier = np.maximum(time[first] - _travel(within_m), time[origins["first"]])
+    started = np.select([waited, touch], [left, earlier], time[first])
+    trips |= {"started_at": pa.array(started, INSTANT), "start_estimated": started != time[first]}
+    for fixes, bounds, step in ((first, origins["first"], -1), (last, destinations["last"], 1)):
+        trip_kernels.reach(fixes, np.where(touch, bounds, fixes), step, time, _WITHIN_A_STOP)
+    return pa.table(trips | {"mode": modes_of(time, kept.lon, kept.lat, first, last)})
+
+
+def _travel(metres: Any) -> np.ndarray:
+    return np.maximum(np.ceil(usual_travel_s(metres)), 1).astype(np.int64) * _SECOND
 
 
 def cut_pings(pings: pa.Table, settings: Preparation, resumed: pa.Array | None = None) -> Cut:
@@ -79,9 +84,9 @@ def cut_pings(pings: pa.Table, settings: Preparation, resumed: pa.Array | None =
     first, last = np.flatnonzero(occupied & is_break[:-1]), np.flatnonzero(occupied & is_break[1:])
     trips = _measured(kept, first, last, [(kept.lon[ping], kept.lat[ping]) for ping in (first, last)])
 
-    # Silence next to a ride hides one of its ends, unless the vehicle stood still.
+    # Silence next to a ride hides one of its ends, if the vehicle went far in it.
     for inside, beside in ((first, first - ~is_edge[first]), (last, last + ~is_edge[last + 1])):
-        moved = distance_m(kept.lon[inside], kept.lat[inside], kept.lon[beside], kept.lat[beside]) > _PARKED_M
+        moved = distance_m(kept.lon[inside], kept.lat[inside], kept.lon[beside], kept.lat[beside]) > _OUT_OF_SIGHT_M
         silence_s = np.abs(kept.time[inside] - kept.time[beside]) / _SECOND
         trips["longest_gap_s"] = np.maximum(trips["longest_gap_s"], silence_s * moved)
     faults = {

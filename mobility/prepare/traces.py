@@ -17,7 +17,7 @@ from .limits import check_user_fixes
 from .quality import DUPLICATE
 from .settings import CleanRules, StayRules
 
-TICK = timedelta(microseconds=1)
+_TICK = timedelta(microseconds=1)
 _NIGHT_ENDS_H = 6
 CONTEXT = 2  # fixes that the rules look back on
 # A stop's first and last fix, when it finished, its centre, and whether it is long enough to be a stay.
@@ -98,7 +98,7 @@ def analyse_traces(
     min_stop: timedelta | None = None,
 ) -> Traces:
     """One search finds the stays, and the stops of `min_stop` that trips run between."""
-    kept, shortest = cleaned(fixes, clean, resumed), (min_stop or rules.min_duration) // TICK
+    kept, shortest = cleaned(fixes, clean, resumed), (min_stop or rules.min_duration) // _TICK
     if rules.method == "robust":
         # Lone fixes go first, or the real fixes between two of them would pass for a hop themselves.
         for most_fixes in (1, robust.MOST_HOP_FIXES):
@@ -107,7 +107,7 @@ def analyse_traces(
             kept.reject("hop", robust.mark_hops, kept.context, night, rules.radius_m, most_fixes)
 
     found, is_restart = np.empty(kept.bounds[-1], _STOP), np.zeros(kept.bounds[-1], bool)  # untouched pages are free
-    limits = rules.radius_m, rules.min_duration // TICK, rules.max_gap // TICK, shortest
+    limits = rules.radius_m, rules.min_duration // _TICK, rules.max_gap // _TICK, shortest
     method = robust if rules.method == "robust" else kernels
     found = found[: method.find_stays(found, *kept.arrays, kept.context, is_restart, *limits)]
     stops, found = found[found["finished"] - kept.time[found["first"]] >= shortest], found[found["is_stay"]]
@@ -185,6 +185,6 @@ def user_of(fix: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 def quarter_hours(bounds: np.ndarray, time: np.ndarray, timezone: str) -> tuple[np.ndarray, np.ndarray]:
     """Each user's first fix of every quarter hour, and its local time. Every zone's hours begin on a quarter."""
     is_first = np.zeros(bounds[-1], bool)
-    kernels.mark_periods(is_first, bounds, time, timedelta(minutes=15) // TICK)
+    kernels.mark_periods(is_first, bounds, time, timedelta(minutes=15) // _TICK)
     quarters = np.flatnonzero(is_first)
     return quarters, local_seconds(time[quarters] // 1_000_000, timezone)

@@ -14,6 +14,7 @@ _MOST_FLICKERS = 3  # pings in a row
 _QUICKEST_CHANGE = 10 * _SECOND  # of passengers
 _SHORT_BREAK, _LONGEST_BREAK = 30 * _SECOND, 300 * _SECOND
 _CRAWL_M_S = 1.0
+_ONE_CORNER = 0.7  # the straight line, as a share of a way with one right angle
 
 
 @kernel
@@ -41,9 +42,25 @@ def measure(
         length_m[trip], longest_gap_s[trip] = metres, longest / _SECOND
 
 
+@kernel
+def reach(fixes: np.ndarray, bounds: np.ndarray, step: int, time: np.ndarray, ticks: int) -> None:
+    """Move each fix towards its bound, by at most this long."""
+    for at in range(len(fixes)):
+        start = time[fixes[at]]
+        while fixes[at] != bounds[at] and abs(time[fixes[at] + step] - start) <= ticks:
+            fixes[at] += step
+
+
 @numba.njit
-def _speed_m_s(time: np.ndarray, lon: np.ndarray, lat: np.ndarray, a: int, b: int) -> float:
-    return metres_between(lon, lat, a, b) * _SECOND / max(time[b] - time[a], 1)
+def _drives_through(time: np.ndarray, lon: np.ndarray, lat: np.ndarray, earlier: int, later: int) -> bool:
+    """Whether a vehicle kept moving, kept its course, and kept the beat of its pings, to which a meter adds its own."""
+    way_m, beat = 0.0, min(time[earlier + 1] - time[earlier], time[later] - time[later - 1])
+    for ping in range(earlier, later):
+        metres, lasted = metres_between(lon, lat, ping, ping + 1), time[ping + 1] - time[ping]
+        if earlier < ping < later - 1 and (metres * _SECOND < _CRAWL_M_S * lasted or 2 * lasted < beat):
+            return False
+        way_m += metres
+    return metres_between(lon, lat, earlier, later) > _ONE_CORNER * way_m
 
 
 @kernel
@@ -74,8 +91,7 @@ def mark_flickers(
             if not (occupied[earlier] or flicker[earlier] or occupied[later]):
                 continue  # two stray occupied pings make no ride
             lasted = time[after] - time[before]
-            around = min(_speed_m_s(time, lon, lat, earlier, before), _speed_m_s(time, lon, lat, after, later))
-            drives_on = lasted <= (_LONGEST_BREAK if after == ping + 1 else _SHORT_BREAK)
-            for step in range(before, after):
-                drives_on = drives_on and _speed_m_s(time, lon, lat, step, step + 1) >= max(_CRAWL_M_S, around / 2)
-            flicker[ping:after] = drives_on or lasted <= _QUICKEST_CHANGE
+            is_brief = lasted <= (_LONGEST_BREAK if after == ping + 1 else _SHORT_BREAK)
+            flicker[ping:after] = lasted <= _QUICKEST_CHANGE or (
+                is_brief and _drives_through(time, lon, lat, earlier, later)
+            )
