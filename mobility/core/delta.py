@@ -13,6 +13,7 @@ from deltalake.exceptions import DeltaError
 from ..version import FORMAT_VERSION
 from . import storage
 from .manifest import Snapshot
+from .shards import GROUPS, SHARD_GROUP, SHARDS_IN_GROUP
 from .workspace import fingerprint
 
 KEEP_HOURS = 7 * 24
@@ -35,13 +36,13 @@ def opened(path: str, version: int | None = None) -> DeltaTable | None:
 
 
 def schema_of(table: DeltaTable) -> pa.Schema:
-    return pa.schema(table.schema().to_arrow())
+    return pa.schema(field for field in pa.schema(table.schema().to_arrow()) if field.name != SHARD_GROUP)
 
 
 def batches(table: DeltaTable) -> Iterator[pa.Table]:
     schema = schema_of(table)
     for batch in pa.RecordBatchReader.from_stream(table.scan()):
-        yield pa.table(batch).cast(schema)
+        yield pa.table(batch).select(schema.names).cast(schema)
 
 
 def make_writable(path: str) -> None:
@@ -57,6 +58,8 @@ def _is_writable(table: DeltaTable) -> bool:
 
 def write(path: str, rows: pa.Table | pa.RecordBatchReader, append: bool = False) -> None:
     """Rows that are not `settled` get data files of their own, since the next run replaces them."""
+    if "shard" in rows.schema.names:
+        rows = _with_shard_group(rows.to_reader() if isinstance(rows, pa.Table) else rows)
     if append:
         return write_deltalake(path, rows, mode="append")
     make_writable(path)
@@ -65,9 +68,21 @@ def write(path: str, rows: pa.Table | pa.RecordBatchReader, append: bool = False
     how = {
         "configuration": PROPERTIES,
         "commit_properties": note,
-        "partition_by": ["settled"] * ("settled" in rows.schema.names),
+        "partition_by": [name for name in ("settled", SHARD_GROUP) if name in rows.schema.names],
     }
     return write_deltalake(path, rows, mode="overwrite", schema_mode="overwrite", **how)  # type: ignore[call-overload]
+
+
+def _with_shard_group(rows: pa.RecordBatchReader) -> pa.RecordBatchReader:
+    import pyarrow.compute as pc
+
+    names = [name for name in rows.schema.names if name != SHARD_GROUP]
+    schema = pa.schema([*map(rows.schema.field, names), (SHARD_GROUP, pa.int64())])
+    grouped = (
+        pa.record_batch([*batch.select(names).columns, pc.divide(batch["shard"], SHARDS_IN_GROUP)], schema)
+        for batch in rows
+    )
+    return pa.RecordBatchReader.from_batches(schema, grouped)
 
 
 def delete(path: str, where: str) -> None:
@@ -119,8 +134,9 @@ def _move_if_whole(source: str, destination: str) -> None:
 
 def compact(path: str) -> None:
     table = DeltaTable(path)
-    if sum(size < _SMALL_FILE_BYTES for size in _files(table).values()) > _MOST_SMALL_FILES:
-        table.optimize.compact(target_size=2 * _SMALL_FILE_BYTES)  # so larger files are never rewritten
+    small = _SMALL_FILE_BYTES // (GROUPS if SHARD_GROUP in table.metadata().partition_columns else 1)
+    if sum(size < small for size in _files(table).values()) > _MOST_SMALL_FILES:
+        table.optimize.compact(target_size=2 * small)  # so larger files are never rewritten
     table.create_checkpoint()  # without one, no earlier log can ever go
 
 

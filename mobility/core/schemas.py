@@ -8,11 +8,12 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from .clock import INSTANT
+from .shards import SHARD_GROUP
 
-SHARDS = 1024  # workers read the rows whose `shard` they own
 OTHER = "other"  # in `flows`, everywhere outside the regions
 MIN_SHARED = 3  # models and reports name only what this many people share; where none are known, trips
-BOOKKEEPING = ("file_id", "start_day", "since", "settled_by", "settled", "row")  # columns that users are not shown
+# Columns that users are not shown.
+BOOKKEEPING = ("file_id", "start_day", "since", "settled_by", "settled", "row", SHARD_GROUP)
 TRACE_START = -(2**62)  # the `since` of rows before a person's first resume point
 
 
@@ -189,6 +190,7 @@ def stored_names(extra_columns: Sequence[str]) -> dict[str, str]:
     tables = STAYS, RECENT_PINGS, TRACE_TRIPS, INPUT_VISITS, PERSON_TRIPS, VISITS, USERS, REGIONS, VISIT_PREDICTIONS
     taken = {name for table in tables for name in table.schema.names} | {"day", "file", "count", "ended_s", "trains"}
     taken |= {"between_regions", "top_region_id", "error_m"}  # of the trips' `predictions`
+    taken.add(SHARD_GROUP)
     plain = re.compile(r"(?!(extra|origin|destination|reject|file)_)[a-z]\w*", re.ASCII | re.IGNORECASE)
     return {
         name: name if plain.fullmatch(name) and name.lower() not in taken else f"extra_{number}"

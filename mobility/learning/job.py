@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..core.shards import shards_of
 from ..core.workspace import fingerprint
 from ..version import __version__
 from .settings import ModelSettings
@@ -67,7 +68,7 @@ class Worker:
     @property
     def own_rows(self) -> str:
         """A filter for tables that have a `shard` column."""
-        return f"shard % {self.count} = {self.rank}"
+        return shards_of(self.rank, self.count)
 
     def total(self, values: Any) -> np.ndarray:
         """The sum over all workers, each of which must call this."""

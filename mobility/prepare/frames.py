@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from ..core.geometry import METRES_PER_DEGREE
-from ..core.schemas import SHARDS
+from ..core.shards import SHARDS
 from ..sources.layouts import Layout
 from ..sources.selection import Selection
 from ..sources.source import Piece, Source

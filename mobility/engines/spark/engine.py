@@ -21,6 +21,7 @@ from deltalake import DeltaTable
 from ...core import delta, storage
 from ...core.progress import say
 from ...core.schemas import Table
+from ...core.shards import SHARD_GROUP, SHARDS_IN_GROUP
 from ...core.tables import Tables
 from ...core.workspace import Workspace, write_text
 from ...errors import MobilityError
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 _TASK_ROWS = 2_000_000
 _BATCH_ROWS = 100_000
+_GROUP_FILE_BYTES = 16 << 20
 _NO_ROWS = pa.schema({"unused": pa.int64()})
 Item = TypeVar("Item")
 Report = dict[str, Any]  # small plain values that a task hands back beside its rows
@@ -106,7 +108,7 @@ class Engine:
                 for rows in delta.batches(table):
                     file.write(rows)
             return self.read_parquet(folder, schema)
-        return self.spark.read.format("delta").option("versionAsOf", version).load(self._uri(path))
+        return self.spark.read.format("delta").option("versionAsOf", version).load(self._uri(path)).drop(SHARD_GROUP)
 
     def write_delta(self, rows: DataFrame, schema: pa.Schema, path: str, append: bool = False) -> None:
         declared = rows.select(
@@ -117,10 +119,16 @@ class Engine:
             files = (pq.ParquetFile(file) for file in sorted(Path(folder).glob("*.parquet")))
             batches = (batch.cast(schema) for file in files for batch in file.iter_batches())
             return delta.write(path, pa.RecordBatchReader.from_batches(schema, batches), append)
+        writer = declared.write.format("delta")
+        if "shard" in schema.names:
+            grouped = declared.withColumn(SHARD_GROUP, (declared["shard"] / SHARDS_IN_GROUP).cast("long"))
+            writer = grouped.write.format("delta").partitionBy(SHARD_GROUP)
+            if self.is_embedded:  # whose few tasks would fill each file with months, all read and rewritten together
+                writer = writer.option("target_file_size", _GROUP_FILE_BYTES)
         if append:
-            return declared.write.format("delta").mode("append").save(self._uri(path))
+            return writer.mode("append").save(self._uri(path))
         delta.make_writable(path)
-        writer = declared.write.format("delta").mode("overwrite")
+        writer = writer.mode("overwrite")
         if not self.is_embedded:  # as for those in PROPERTIES, but only the JVM knows this one
             writer = writer.option("delta.enableTypeWidening", "false")
         writer.options(**delta.PROPERTIES, overwriteSchema=True).save(self._uri(path))

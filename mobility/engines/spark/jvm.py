@@ -10,6 +10,7 @@ from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from ...core.progress import output_to
+from ...core.shards import GROUPS
 from ...core.telemetry import LOOPBACK_SPARK, set_defaults
 from ...errors import MobilityError
 from .java import JARS, S3_JARS, jars, java_home
@@ -79,6 +80,7 @@ def _build(conf: dict[str, object], settings: SparkSettings) -> SparkSession:
         "spark.sql.catalog.spark_catalog": _DELTA_CATALOG,
         "spark.ui.showConsoleProgress": False,
         "spark.databricks.delta.writeChecksumFile.enabled": False,  # it costs a job, and outlives its log
+        "spark.sql.maxConcurrentOutputFileWriters": 2 * GROUPS,  # or a task sorts its rows to write them by group
         "spark.sql.execution.arrow.pyspark.enabled": True,
     }
     return SparkSession.builder.config(map={**needed, **conf, **settings.conf}).getOrCreate()  # type: ignore[dict-item]

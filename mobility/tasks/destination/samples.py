@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.clock import HOUR_S, epoch_seconds, hour_of_week, local_seconds
-from ...core.schemas import SHARDS
+from ...core.shards import SHARDS, shards_of
 from ...core.splits import TRAIN
 from ...learning.job import Worker
 from ...sources.values import to_numpy
@@ -110,7 +110,7 @@ def own_parts(tables: Tables, worker: Worker, where: str, extras: Sequence[str] 
     rows = sum(len(batch) for batch in tables.scan("trips", ["shard"], f"{worker.own_rows} AND {where}"))
     parts = min(rows // _TRIPS_AT_ONCE + 1, max(SHARDS // worker.count, 1))
     for part in range(parts):
-        own = Worker(worker.rank + part * worker.count, parts * worker.count).own_rows
+        own = shards_of(worker.rank * parts + part, worker.count * parts)
         yield tables.read("trips", [*COLUMNS, *extras], f"{own} AND {where}")
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.clock import epoch_seconds, local_seconds
-from ...learning.job import Worker
+from ...core.shards import shards_of
 from ...sources.values import to_numpy
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _VISITS_AT_ONCE = 2_000_000
 def user_parts(tables: "Tables") -> Iterator[str]:
     """Filters that cut `visits` into bounded parts, each of whole users."""
     parts = tables.count("visits") // _VISITS_AT_ONCE + 1
-    return (Worker(part, parts).own_rows for part in range(parts))
+    return (shards_of(part, parts) for part in range(parts))
 
 
 def _encode(values: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
