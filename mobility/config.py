@@ -34,7 +34,7 @@ class Config(Preparation):
     workspace: str
     model: SerializeAsAny[ModelSettings] | None
     ray: RaySettings = RaySettings()
-    mlflow: MlflowSettings = MlflowSettings()
+    mlflow: MlflowSettings = Field(default_factory=MlflowSettings)  # which reads the environment
     study: StudySettings = StudySettings()
     report: ReportSettings = ReportSettings()
     file: str | None = Field(default=None, exclude=True)

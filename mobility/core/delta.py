@@ -76,12 +76,8 @@ def write(path: str, rows: pa.Table | pa.RecordBatchReader, append: bool = False
 def _with_shard_group(rows: pa.RecordBatchReader) -> pa.RecordBatchReader:
     import pyarrow.compute as pc
 
-    names = [name for name in rows.schema.names if name != SHARD_GROUP]
-    schema = pa.schema([*map(rows.schema.field, names), (SHARD_GROUP, pa.int64())])
-    grouped = (
-        pa.record_batch([*batch.select(names).columns, pc.divide(batch["shard"], SHARDS_IN_GROUP)], schema)
-        for batch in rows
-    )
+    schema = rows.schema.append(pa.field(SHARD_GROUP, pa.int64()))
+    grouped = (batch.append_column(SHARD_GROUP, pc.divide(batch["shard"], SHARDS_IN_GROUP)) for batch in rows)
     return pa.RecordBatchReader.from_batches(schema, grouped)
 
 

@@ -8,10 +8,11 @@ from pydantic import Field
 
 from ..version import FORMAT_VERSION, check_format
 from . import storage
+from .lease import lease_of
 from .settings import Settings
-from .workspace import write_text
+from .workspace import MANIFEST, write_text
 
-COMMITTED = "_manifest.json"
+COMMITTED = MANIFEST
 DRAFT = "_manifest.draft.json"  # the stages that a run has finished so far, for the next one to carry on from
 
 
@@ -54,7 +55,12 @@ class Manifest(Settings):
         return cls(**stored)
 
     def save(self, root: Path | str, name: str = COMMITTED) -> None:
-        write_text(f"{root}/{name}", self.model_dump_json())
+        """Under a lease, only while that lasts, and only over the manifest that its holder knows."""
+        if lease := lease_of(f"{root}/{COMMITTED}"):
+            if name == COMMITTED:
+                return lease.commit(self.model_dump_json())
+            lease.renew()
+        return write_text(f"{root}/{name}", self.model_dump_json())
 
     def writer_of(self, table: str) -> StageRecord | None:
         return next((record for record in self.stages.values() if table in record.tables), None)

@@ -12,8 +12,7 @@ from .shards import SHARD_GROUP
 
 OTHER = "other"  # in `flows`, everywhere outside the regions
 MIN_SHARED = 3  # models and reports name only what this many people share; where none are known, trips
-# Columns that users are not shown.
-BOOKKEEPING = ("file_id", "start_day", "since", "settled_by", "settled", "row", SHARD_GROUP)
+BOOKKEEPING = ("file_id", "start_day", "since", "settled_by", "settled", "row")  # columns that users are not shown
 TRACE_START = -(2**62)  # the `since` of rows before a person's first resume point
 
 

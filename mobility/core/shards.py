@@ -6,7 +6,7 @@ A reader takes a range of shards, and Delta's statistics then let it skip the ot
 SHARDS = 1024
 GROUPS = 8  # more would spare more than 8 workers some reading, and cost every write as many files
 SHARDS_IN_GROUP = SHARDS // GROUPS
-SHARD_GROUP = "shard_group"  # the partition column, which is added as a table is written
+SHARD_GROUP = "shard_group"  # the partition column, which is added as a table is written and dropped as it is read
 
 
 def shards_of(part: int, parts: int) -> str:

@@ -1,6 +1,7 @@
 """Local paths and object-store URIs alike. s3a:// is another spelling of s3://."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ def ready(location: str | Path) -> str:
         if endpoint := os.environ.get("AWS_ENDPOINT_URL"):
             region = os.environ.get("AWS_DEFAULT_REGION", "us-east-1")
             set_defaults({"AWS_REGION": region, "AWS_ALLOW_HTTP": str(endpoint.startswith("http:")).lower()})
+            set_defaults({"AWS_REQUEST_CHECKSUM_CALCULATION": "when_required"})  # many other stores refuse boto3's
     return text
 
 
@@ -49,6 +51,12 @@ def reaching(location: str | Path) -> Iterator[tuple[fs.FileSystem, str]]:
         yield file_system(location)
     except (OSError, ValueError) as error:
         raise MobilityError(without_credentials(f"{location} cannot be used: {error}")) from error
+
+
+def store_of(location: str) -> str:
+    """The start of a URI up to its key, without a password; nothing for a local path."""
+    scheme, _, rest = ready(location).partition("://")
+    return f"{scheme}://{re.sub('.*:.*@', '', rest.partition('/')[0])}" if is_remote(location) else ""
 
 
 def exists(location: str | Path) -> bool:

@@ -12,9 +12,11 @@ from deltalake import DeltaTable, QueryBuilder
 from ..errors import MobilityError
 from . import delta, storage
 from .aliases import with_dock_ids
+from .lease import lease_of
 from .manifest import COMMITTED, DRAFT, Manifest, StageRecord
 from .migration import manifest_of_format_1
 from .schemas import BOOKKEEPING, DOCK_ALIASES, TRIPS, stored_names
+from .shards import SHARD_GROUP
 
 _BATCHES = {"datafusion.execution.batch_size": "262144"}
 Edit = Callable[[pa.Table], pa.Table]
@@ -134,7 +136,9 @@ class Tables:
         return record.model_copy(update={"tables": tables})
 
     def before_writing(self) -> None:
-        """Store the manifest if there is none yet, since that of format 1 is lost as its tables change."""
+        """Stop if the lease is lost. Store the manifest if there is none, since format 1's goes as tables change."""
+        if lease := lease_of(f"{self.root}/{COMMITTED}"):
+            lease.renew()
         if not storage.exists(f"{self.root}/{COMMITTED}"):
             self.manifest.save(self.root)
 
@@ -226,5 +230,6 @@ class Tables:
 
 def _plain(rows: pa.Table) -> pa.Table:
     """DataFusion gives views of text and bytes, which much of Arrow does not take."""
+    rows = rows.select([at for at, name in enumerate(rows.column_names) if name != SHARD_GROUP])
     plain = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
     return rows.cast(pa.schema((field.name, plain.get(field.type, field.type)) for field in rows.schema))

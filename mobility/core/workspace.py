@@ -4,8 +4,9 @@ import hashlib
 import json
 import os
 import shutil
+import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,8 +14,11 @@ from pydantic_core import to_jsonable_python
 
 from ..errors import MobilityError
 from . import storage
+from .lease import Lease
 from .telemetry import without_credentials
 
+MANIFEST = "_manifest.json"
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _FULL_BYTES = 1 << 20
 _OWN = ".mobility"  # what gets deleted lies apart, since a workspace may share its folder with the user's files
 _SYNTAX = "[]{}*?#%|^\\"  # of globs and URIs, to the engines
@@ -64,11 +68,16 @@ def write_text(location: Path | str, text: str) -> None:
 
 
 class Workspace:
-    """A folder, or a prefix in an object store. Then `root` is a local folder for what has to be local."""
+    """A folder, or a prefix on S3. Then `root` is a local folder for what has to be local."""
 
     def __init__(self, location: str) -> None:
         self.location = location.rstrip("/")
         self.is_remote = storage.is_remote(location)
+        if self.is_remote and not location.startswith(("s3://", "s3a://")):
+            raise MobilityError(
+                f"A workspace cannot be on {location.partition('://')[0]}://. Set `workspace` to an s3:// URI, or to a "
+                "folder that every node mounts at the same path. The input files can stay where they are."
+            )
         if odd := [mark for mark in _SYNTAX if mark in (location if self.is_remote else os.path.realpath(location))]:
             raise MobilityError(
                 f"The workspace's path, {without_credentials(location)}, holds {odd[0]!r}, which Spark and Delta "
@@ -123,9 +132,8 @@ class Workspace:
                 f"Another run is using {self.root}. Wait for it, or choose another workspace."
             ) from None
         try:
-            self._clear_scratch()  # of a run that was killed
-            self.local_scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-            yield
+            with self._as_only_writer() if self._lock.lock_counter == 1 else nullcontext():
+                yield
         except Exception as error:
             # Each engine reports a full disk in its own way.
             if shutil.disk_usage(self.root).free < _FULL_BYTES and not isinstance(error, MobilityError):
@@ -134,11 +142,26 @@ class Workspace:
                 ) from error
             raise
         finally:
-            with suppress(MobilityError):
-                self._clear_scratch()
             self._lock.release()
 
+    @contextmanager
+    def _as_only_writer(self) -> Iterator[None]:
+        lease = Lease(f"{self.location}/{_OWN}/lease.json", f"{self.tables}/{MANIFEST}", self._lock_scope())
+        with lease.held():
+            self._clear_scratch()  # of a run that was killed
+            self.local_scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+            try:
+                yield
+            finally:
+                with suppress(MobilityError):
+                    if lease.is_ours():
+                        self._clear_scratch()
+
+    def _lock_scope(self) -> str:
+        """Equal among the processes that the file lock is sure to keep apart: on one kernel, through one mount."""
+        kernel, folder = _BOOT_ID.read_text() if _BOOT_ID.exists() else socket.gethostname(), self.root.stat()
+        return fingerprint(kernel, folder.st_dev, folder.st_ino if self.is_remote else None)
+
     def _clear_scratch(self) -> None:
-        if self._lock.lock_counter == 1:
-            for location in {self.scratch, str(self.local_scratch)}:
-                storage.remove(location)
+        for location in {self.scratch, str(self.local_scratch)}:
+            storage.remove(location)

@@ -11,8 +11,9 @@ import numba
 import numpy as np
 
 from ..core.geometry import METRES_PER_DEGREE, distance_m
+from ..core.jit import cached_njit
 
-kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
+kernel: Any = cached_njit(nogil=True, error_model="numpy")
 _distance_m = numba.njit(distance_m)
 _LONGEST_SPIKE = 3  # fixes
 _SMALLEST_JUMP_M = 200.0

@@ -92,7 +92,7 @@ def stages_to_trips(settings: Preparation) -> list[Stage]:
         return [*areas, facts, _derived_trips(settings, facts, areas, "regions")]
     trips = _stage(
         "Trips",
-        3,
+        4,
         *(schemas.TRIPS, schemas.DUPLICATE_TRIPS, schemas.DAILY_QUALITY),
         reads=(schemas.AREAS,) * len(areas),
         files=("trips", "boundary"),

@@ -59,12 +59,13 @@ class File:
     archive: "File | None" = None  # the .zip file that `path` is a member of
     stored_in: tuple["File", ...] = ()  # a shapefile's parts, or a Delta table's last commit
     layer: str = ""
+    store: str = ""  # such as gs://bucket, which Arrow's own name for it and `path` do not spell
 
     @property
     def uri(self) -> str:
         if self.archive:
             return f"{self.archive.uri}/{self.path}"
-        return self.path if self.system.type_name == "local" else f"{self.system.type_name}://{self.path}"
+        return f"{self.store}/{self.path.partition('/')[2]}" if self.store else self.path
 
     @property
     def stem(self) -> str:
@@ -115,6 +116,8 @@ def find_files(location: str, formats: Collection[str]) -> list[File]:
     shown = without_credentials(location)
     with storage.reaching(location) as (system, path):
         found, left_out = _find(shown, system, path)
+    if store := storage.store_of(location):
+        found = [replace(file, store=store) for file in found]
     files = []
     for file in (member for one in found for member in _unpacked(one, formats, len(found) == 1)):
         is_alone = len(found) == 1 and file.path == path

@@ -66,7 +66,7 @@ def test_maintenance_changes_nothing(project, prepared, capsys):
 
 
 def overwrite_with_other_rows(path):
-    rows = pa.concat_tables(delta.batches(DeltaTable(path)))
+    rows = pa.table(DeltaTable(path).scan())
     write_deltalake(path, rows.set_column(0, "user_id", rows["place_id"]), mode="overwrite")
 
 

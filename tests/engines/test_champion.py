@@ -113,3 +113,10 @@ def test_a_kill_while_the_store_is_first_made_leaves_nothing_in_the_way(city, tm
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     assert subprocess.run([sys.executable, "-c", KILLED_WHILE_MIGRATING, city, tmp_path / "a"]).returncode == -9
     assert mobility.open(city, f"workspace={tmp_path / 'a'}")._registry.experiment_id() == "1"
+
+
+def test_latest_is_looked_up_in_the_projects_own_registry(two_versions):
+    name, registry = two_versions.config.name, two_versions._registry
+    assert registry.download(f"models:/{name}/latest") == registry.download(f"models:/{name}/2")
+    with pytest.raises(MobilityError, match="no such version"):
+        registry.download("models:/another/latest")

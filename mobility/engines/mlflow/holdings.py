@@ -5,19 +5,18 @@ MLflow's own deletion only hides a run or a version, and leaves its files.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from ...core import storage
 from ...core.telemetry import without_credentials
 from ...core.workspace import Workspace
 from ...errors import MobilityError
-from .registry import OWN_FOLDER, Registry
+from .registry import OWN_FOLDER, Registry, all_pages
 from .store import LocalStore
 
 if TYPE_CHECKING:
@@ -104,20 +103,14 @@ def _runs_and_versions(
 
     client = registry.client
     named = filter(None, [client.get_experiment_by_name(registry.experiment)])
-    experiments = _pages(partial(client.search_experiments, ViewType.ALL)) if registry.is_own else named
+    experiments = all_pages(client.search_experiments, ViewType.ALL) if registry.is_own else named
     ids = [experiment.experiment_id for experiment in experiments]
-    runs = {run.info.run_id: run for run in _pages(partial(client.search_runs, ids, "", ViewType.ALL))} if ids else {}
+    runs = {run.info.run_id: run for run in all_pages(client.search_runs, ids, "", ViewType.ALL)} if ids else {}
     for run_id in run_ids - runs.keys():
         with suppress(MlflowException):
             runs[run_id] = client.get_run(run_id)
     is_all_own = registry.registry_uri == store.uri
-    return runs, list(_pages(client.search_model_versions)) if is_all_own else registry.versions()
-
-
-def _pages(search: Callable[..., Any]) -> Iterator[Any]:
-    yield from (page := search())
-    while page.token:
-        yield from (page := search(page_token=page.token))
+    return runs, all_pages(client.search_model_versions) if is_all_own else registry.versions()
 
 
 def _holding(registry: Registry, run: Run, versions: list[ModelVersion]) -> Holding:

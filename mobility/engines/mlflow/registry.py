@@ -9,7 +9,7 @@ import re
 import shutil
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from importlib import import_module
@@ -19,11 +19,12 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from ...core import storage
 from ...core.task import Predictor
 from ...core.telemetry import set_defaults, without_credentials
 from ...core.workspace import Workspace, fingerprint
 from ...errors import MobilityError
-from .settings import MlflowSettings
+from .settings import UNITY_CATALOG, MlflowSettings, check_names, registry_beside, scheme_of
 from .store import LocalStore
 
 if TYPE_CHECKING:
@@ -68,9 +69,14 @@ class Registry:
             raise MobilityError(f"{workspace.location} cannot hold an SQLite store. Set mlflow.uri to a server.")
         self._store = LocalStore(workspace.root)
         self.uri = settings.uri or self._store.uri
-        self.registry_uri = settings.registry_uri or self.uri
+        self.registry_uri = settings.registry_uri or registry_beside(self.uri)
         self.experiment = settings.experiment or name
         self.model = settings.model or name
+        check_names(self.uri, self.experiment, self.registry_uri, self.model)
+        self._in_unity_catalog = scheme_of(self.registry_uri) == UNITY_CATALOG
+        self._artifacts = self._store.artifacts.as_uri()
+        if workspace.is_remote:
+            self._artifacts = storage.ready(f"{workspace.location}/{self._store.artifacts.name}")
         self._own_runs, self._own_models = self.uri == self._store.uri, self.registry_uri == self._store.uri
         self._workspace_tag = fingerprint(workspace.location)
         if self._own_runs and not read_only and os.access(self._store.database, os.W_OK):
@@ -112,8 +118,13 @@ class Registry:
 
     def experiment_id(self) -> str:
         found = self.client.get_experiment_by_name(self.experiment)
+        if found and storage.is_remote(self._artifacts) and found.artifact_location == self._store.artifacts.as_uri():
+            raise MobilityError(
+                f"The experiment {self.experiment} keeps its models in {self._store.artifacts}, which other "
+                "machines cannot reach. Set mlflow.experiment to a new name."
+            )
         # A database would otherwise put artifacts in whatever folder the command was run from.
-        artifacts = None if self.uri.startswith(("http", "databricks")) else self._store.artifacts.as_uri()
+        artifacts = None if self.uri.startswith(("http", "databricks")) else self._artifacts
         return found.experiment_id if found else self.client.create_experiment(self.experiment, artifacts)
 
     def has_run(self, run_id: str) -> bool:
@@ -125,12 +136,12 @@ class Registry:
 
     def find_runs(self, tag: str, value: str) -> list[Run]:
         """`tag` and `value` are ours, never a user's text."""
-        return self.client.search_runs([self.experiment_id()], f"tags.`{tag}` = '{value}'", max_results=50_000)
+        return all_pages(self.client.search_runs, [self.experiment_id()], f"tags.`{tag}` = '{value}'")
 
     def end_killed_runs(self) -> None:
         """Call with the workspace locked: then none of its runs can still be going on."""
         ours = f"tags.workspace = '{self._workspace_tag}' AND attributes.status = 'RUNNING'"
-        for run in self.client.search_runs([self.experiment_id()], ours):
+        for run in all_pages(self.client.search_runs, [self.experiment_id()], ours):
             self.client.set_terminated(run.info.run_id, "KILLED")
 
     @contextmanager
@@ -180,7 +191,16 @@ class Registry:
         return str(self.client.create_model_version(self.model, source, run_id, dict(tags)).version)
 
     def versions(self) -> list[ModelVersion]:
-        found = self.client.search_model_versions(f"name = {self.model!r}", max_results=200_000)
+        """Oldest first, with their tags."""
+        found = self._search(self.model)
+        if self._in_unity_catalog:  # whose search gives no tags
+            return [self.client.get_model_version(self.model, version.version) for version in found]
+        return found
+
+    def _search(self, model: str) -> list[ModelVersion]:
+        found: list[ModelVersion] = []
+        with _unless("RESOURCE_DOES_NOT_EXIST"):
+            found = all_pages(self.client.search_model_versions, f"name = {model!r}")
         return sorted(found, key=lambda version: int(version.version))
 
     def champion(self) -> str | None:
@@ -210,7 +230,7 @@ class Registry:
     def set_champion(self, version: str, pin: bool = False) -> None:
         """Later runs leave a pinned champion alone. The pin is set first, as `replace_champion` relies on."""
         is_empty = self._own_models and not self._store.database.exists()
-        if is_empty or version not in [str(known.version) for known in self.versions()]:
+        if is_empty or version not in [str(known.version) for known in self._search(self.model)]:
             raise MobilityError(f"{self.model} has no version {version}.")
         if pin:
             self.client.set_registered_model_tag(self.model, _PINNED_VERSION, version)
@@ -240,13 +260,18 @@ class Registry:
         """The registered model and the version that a URI names now; by default, the champion."""
         if uri is None and self.champion() is None:
             raise MobilityError(f"{self.model} has no champion yet. Run `mobility run` first.")
-        if not (named := re.fullmatch(r"models:/([^/@]+)(?:@(.+)|/(\d+))", uri := uri or self.champion_uri)):
+        if not (named := re.fullmatch(r"models:/([^/@]+)(?:@(.+)|/(\d+)|/([^/]+))", uri := uri or self.champion_uri)):
             return None
-        name, alias, version = named.groups()
-        if version or (self._own_models and (version := self._store.version_of(name, alias))):
+        name, alias, version, stage = named.groups()
+        if version or (alias and self._own_models and (version := self._store.version_of(name, alias))):
             return name, version
         with _fetching(uri):  # MLflow would look in the process-wide registry, not ours
-            return name, str(self.client.get_model_version_by_alias(name, alias).version)
+            if alias:
+                return name, str(self.client.get_model_version_by_alias(name, alias).version)
+            found = self._search(name) if stage.lower() == "latest" else self.client.get_latest_versions(name, [stage])
+        if not (whole := [version for version in found if version.status == "READY"]):
+            raise MobilityError(f"{uri} cannot be loaded: the registry has no such version.")
+        return name, str(whole[-1].version)
 
     def download(self, uri: str | None, into: Path | None = None) -> Path:
         """The champion's files, or another model's. Without `into`, local files are used where they are."""
@@ -256,8 +281,20 @@ class Registry:
         with _fetching(uri):
             from mlflow.artifacts import download_artifacts
 
-            source = self.client.get_model_version_download_uri(*named) if named else uri
-            return Path(download_artifacts(source, dst_path=str(into) if into else None, tracking_uri=self.uri))
+            if named and self._in_unity_catalog:  # whose storage opens only to the credentials that it hands out
+                source = "models:/{}/{}".format(*named)
+            else:
+                source = self.client.get_model_version_download_uri(*named) if named else uri
+            stores = {"tracking_uri": self.uri, "registry_uri": self.registry_uri}
+            return Path(download_artifacts(source, dst_path=str(into) if into else None, **stores))
+
+
+def all_pages(search: Callable[..., Any], *query: object) -> list[Any]:
+    """A server may cut a page as short as it likes, even to nothing."""
+    found = list(page := search(*query, max_results=1000))
+    while page.token:
+        found += (page := search(*query, max_results=1000, page_token=page.token))
+    return found
 
 
 @contextmanager

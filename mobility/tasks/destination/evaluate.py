@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-import numba
 import numpy as np
 import pyarrow as pa
 
 from ...core.geometry import distance_m
+from ...core.jit import cached_njit
 from ...learning.job import Worker
 from ...learning.metrics import Ranks, check_scores
 from ...sources.values import to_numpy
@@ -26,7 +26,7 @@ class Outcomes:
     top_probability: np.ndarray
 
 
-@numba.njit(cache=True)
+@cached_njit
 def _rank(scores: np.ndarray, row: np.ndarray, truth: np.ndarray, lots: np.ndarray) -> np.ndarray:
     """[3, trips]: the truth's best rank, its ties, and the first guess, drawn by lot among equals.
 

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import numba
 import numpy as np
 from scipy.sparse import csr_array
 
+from ...core.jit import cached_njit
 from .graphs import fitted_once
 from .settings import Node2vecSettings
 
 _CONTEXT = 10
 
 
-@numba.njit(cache=True)
+@cached_njit
 def _walk(
     bounds: np.ndarray,
     targets: np.ndarray,

@@ -1,9 +1,9 @@
 """The two counting baselines that every run scores."""
 
-import numba
 import numpy as np
 
 from ....core.clock import DAY_S
+from ....core.jit import cached_njit
 from ....core.splits import TRAIN
 from ..forecaster import Scorer, Scores
 from ..samples import Histories, Samples
@@ -12,7 +12,7 @@ _HALF_LIFE_S = 14 * DAY_S
 _ANY_VISIT = 0.02
 
 
-@numba.njit(cache=True)
+@cached_njit
 def _count_visits(
     place: np.ndarray,
     first: np.ndarray,

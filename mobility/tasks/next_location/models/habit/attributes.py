@@ -1,9 +1,9 @@
 """Evidence about a candidate that is not a count of visits to it: when, where, what, and who else."""
 
-import numba
 import numpy as np
 
 from .....core.clock import DAY_S, HOUR_S
+from .....core.jit import cached_njit
 from .candidates import Candidates
 from .measures import apart_m, nearness, same_day
 from .past import Asked, Past
@@ -38,7 +38,7 @@ _COUNT = len(ATTRIBUTES)
 READS = tuple(map(list(VISIT_COUNTS).index, ("visits", "hours stayed", "after near here", *_BY_CATEGORY)))
 
 
-@numba.njit(cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def attributes(
     past: Past,
     population: Population,

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from .....core.jit import cached_njit
 from .measures import apart_m
 from .past import Asked, Past
 from .population import MOVES_PER_PLACE, SHARED_BY, Population
@@ -26,7 +26,7 @@ class Candidates(NamedTuple):
     near_movers: np.ndarray  # and from places near it, weighted by nearness
 
 
-@numba.njit(cache=True, inline="always")
+@cached_njit(inline="always")
 def _find(keys: np.ndarray, low: int, end: int, key: int) -> int:
     high = end
     while low < high:
@@ -38,13 +38,13 @@ def _find(keys: np.ndarray, low: int, end: int, key: int) -> int:
     return low if low < end and keys[low] == key else -1
 
 
-@numba.njit(cache=True, inline="always")
+@cached_njit(inline="always")
 def _others(people: int, asker_is_one: bool) -> int:
     others = people - asker_is_one
     return others if others >= SHARED_BY else 0
 
 
-@numba.njit(cache=True, inline="always")
+@cached_njit(inline="always")
 def _add(place: int, slot_of: np.ndarray, places: np.ndarray, slots: int) -> int:
     """Give the place a slot unless it has one, and return how many are taken."""
     if slot_of[place]:
@@ -53,7 +53,7 @@ def _add(place: int, slot_of: np.ndarray, places: np.ndarray, slots: int) -> int
     return slots + 1
 
 
-@numba.njit(cache=True)
+@cached_njit
 def choose(
     past: Past,
     population: Population,

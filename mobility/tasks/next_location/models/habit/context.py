@@ -1,9 +1,9 @@
 """What describes the moment of asking and the person, whatever the candidate."""
 
-import numba
 import numpy as np
 
 from .....core.clock import DAY_S
+from .....core.jit import cached_njit
 from .measures import apart_m, day_of_week, nearness, same_day
 from .past import Asked, Past
 
@@ -25,7 +25,7 @@ SITUATION = {
 _COUNT = len(SITUATION)
 
 
-@numba.njit(cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def _situation(
     past: Past, first: int, now: int, asked_at: int, ahead_s: int, ongoing: bool, places: int
 ) -> tuple[float, ...]:
@@ -66,7 +66,7 @@ def _situation(
     )
 
 
-@numba.njit(cache=True)
+@cached_njit
 def situations(past: Past, asked: Asked, latest: np.ndarray) -> np.ndarray:
     """[samples, SITUATION]."""
     out = np.empty((len(latest), _COUNT), np.float32)

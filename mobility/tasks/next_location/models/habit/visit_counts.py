@@ -1,9 +1,9 @@
 """Weighted counts of a person's earlier visits to each candidate."""
 
-import numba
 import numpy as np
 
 from .....core.clock import DAY_S, HOUR_S
+from .....core.jit import cached_njit
 from .measures import apart_m, day_of_week, period
 from .past import Asked, Past
 
@@ -48,12 +48,12 @@ _BELL_20, _BELL_60, _BELL_180 = (np.exp(-0.5 * (_MINUTES / width) ** 2) for widt
 _AHEAD = np.exp(-np.arange(1440) / 240)
 
 
-@numba.njit(cache=True, inline="always")
+@cached_njit(inline="always")
 def _alike(a_s: int, b_s: int) -> float:
     return ((min(a_s, b_s) + 120) / (max(a_s, b_s) + 120)) ** 2
 
 
-@numba.njit(cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def _add_visits(
     past: Past, first: int, now: int, asked_at: int, ahead_s: int, column_of: np.ndarray, totals: np.ndarray
 ) -> None:
@@ -122,7 +122,7 @@ def _add_visits(
             totals[column, kind] += weights[kind]
 
 
-@numba.njit(cache=True)
+@cached_njit
 def count_visits(past: Past, asked: Asked, latest: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each candidate's totals, in rows from its sample's bound, and each sample's over all places."""
     out, overall = np.zeros((bounds[-1], _COUNT), np.float32), np.zeros((len(latest), _COUNT), np.float32)
