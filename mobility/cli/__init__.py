@@ -163,16 +163,21 @@ def report(config: ConfigFile, overrides: Overrides = None) -> None:
 @commands.command()
 def export(
     config: ConfigFile,
-    table: Annotated[str, typer.Argument(help="A table's name, samples, or od for an origin-destination matrix.")],
+    table: Annotated[
+        str, typer.Argument(help="A table's name; samples; od for trips between zones; or presence for head counts.")
+    ],
     out: Annotated[Path, typer.Option(help=_FILE)],
     overrides: Overrides = None,
-    first: Annotated[str | None, typer.Option("--from", help="od: the first local date, as 2024-01-31.")] = None,
-    last: Annotated[str | None, typer.Option("--to", help="od: the last local date.")] = None,
-    days: Annotated[str | None, typer.Option(help="od: such as mon-fri or sat,sun.")] = None,
-    hours: Annotated[str | None, typer.Option(help="od: such as 7-9, which is 07:00 to 09:59.")] = None,
+    first: Annotated[str | None, typer.Option("--from", help="The first local date, as 2024-01-31.")] = None,
+    last: Annotated[str | None, typer.Option("--to", help="The last local date.")] = None,
+    days: Annotated[str | None, typer.Option(help="Such as mon-fri or sat,sun.")] = None,
+    hours: Annotated[str | None, typer.Option(help="Such as 7-9, which is 07:00 to 09:59.")] = None,
+    by: Annotated[list[str] | None, typer.Option(help="purpose, mode or an extra column; may be repeated.")] = None,
+    zones: Annotated[str | None, typer.Option(help="A file of polygons to count by; else input.zones.")] = None,
 ) -> None:
-    """Write a table for other tools."""
-    open_project(config, *overrides or []).export(table, out, first=first, last=last, days=days, hours=hours)
+    """Write a table for other tools. The dates, days, hours, --by and --zones are for od and presence."""
+    project = open_project(config, *overrides or [])
+    project.export(table, out, first=first, last=last, days=days, hours=hours, by=by, zones=zones)
 
 
 @commands.command()
@@ -188,7 +193,7 @@ def predict(
     """Rank next places or destinations with a registered model."""
     import pyarrow as pa
 
-    from ..export.files import check_format, to_csv, write_rows
+    from ..export.files import check_format, is_map, to_csv, write_rows
     from ..export.layers import Geometries
 
     if out:
@@ -199,8 +204,7 @@ def predict(
     predictions = project.predict(source, top, model, as_of)
     if out:
         rows = pa.Table.from_pandas(predictions, preserve_index=False).replace_schema_metadata()
-        is_map = out.suffix.lower() in (".geojson", ".gpkg")
-        write_rows([Geometries(project.tables).add(rows) if is_map else rows], out, project.config.timezone)
+        write_rows([Geometries(project.tables).add(rows) if is_map(out) else rows], out, project.config.timezone)
     else:
         sys.stdout.buffer.write(to_csv(predictions).encode())
 

@@ -1,8 +1,11 @@
 """What each table is. A task's own tables may be declared in its folder."""
 
+from __future__ import annotations
+
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -10,10 +13,29 @@ import pyarrow as pa
 from .clock import INSTANT
 from .shards import SHARD_GROUP
 
+if TYPE_CHECKING:
+    from .tables import Tables
+
 OTHER = "other"  # in `flows`, everywhere outside the regions
 MIN_SHARED = 3  # models and reports name only what this many people share; where none are known, trips
 BOOKKEEPING = ("file_id", "start_day", "since", "settled_by", "settled", "row")  # columns that users are not shown
 TRACE_START = -(2**62)  # the `since` of rows before a person's first resume point
+
+
+@dataclass(frozen=True)
+class Measure:
+    sums: tuple[str, ...]  # its columns that add up
+    rows: Callable[[Tables], str]  # SQL for the rows behind them, each with its cell and its `user_id`
+    people: str | None = None  # its column that counts distinct people
+
+
+@dataclass(frozen=True)
+class Totals:
+    """How a table's cells follow from people's rows, so that an export can pool those that too few share."""
+
+    places: tuple[str, ...]  # the columns that become `other`
+    keys: tuple[str, ...]  # the others that tell its cells apart
+    measures: tuple[Measure, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +45,8 @@ class Table:
     day: str | None = None  # the column that dates a row
     person: str | None = None  # the column that says whose a row is
     has_extras: bool = False  # `input.extra_columns` follow its own
+    totals: Totals | None = None  # without it, a table that is made from people is exported as personal data
+    is_impersonal: bool = False  # it tells nothing about anyone, whatever it is made from
 
     @property
     def schema(self) -> pa.Schema:
@@ -34,7 +58,7 @@ _POSITION = {"lon": REAL, "lat": REAL}
 _SPAN = {"started_at": INSTANT, "last_seen_at": INSTANT, "finished_at": INSTANT}
 _FROM_FILE = {"file_id": COUNT, "start_day": pa.date32()}
 
-QUALITY = Table("quality", {"source": TEXT, "outcome": TEXT, "reason": TEXT, "rows": COUNT})
+QUALITY = Table("quality", {"source": TEXT, "outcome": TEXT, "reason": TEXT, "rows": COUNT}, is_impersonal=True)
 DAILY_QUALITY = Table(
     "daily_quality",
     {
@@ -48,7 +72,7 @@ DAILY_QUALITY = Table(
     },
     "day",
 )
-AREAS = Table("areas", {"place_id": TEXT, "name": TEXT, "geometry": WKB})
+AREAS = Table("areas", {"place_id": TEXT, "name": TEXT, "geometry": WKB}, is_impersonal=True)
 
 # Facts: each row follows from the input's rows near it in time, whatever the split and the regions.
 STAYS = Table(
@@ -138,14 +162,32 @@ USERS = Table(
     },
     person="user_id",
 )
+_TRAINING_VISITS = "SELECT user_id, place_id FROM visits WHERE split = 'train'"
+_TRAINING_MOVES = """
+    SELECT a.user_id, a.place_id AS from_place_id, b.place_id AS to_place_id
+    FROM visits a JOIN visits b ON a.user_id = b.user_id AND a.position + 1 = b.position
+    WHERE a.split = 'train' AND b.split = 'train'"""
+_TRAINING_ENDS = "SELECT user_id, region_id FROM trips JOIN regions ON {}_id = region_id WHERE split = 'train'"
+_TRIPS = f"""
+    SELECT user_id, split, hour_of_week, coalesce(o.region_id, '{OTHER}') AS origin_id,
+           coalesce(d.region_id, '{OTHER}') AS destination_id
+    FROM trips t LEFT JOIN regions o ON t.origin_id = o.region_id
+                 LEFT JOIN regions d ON t.destination_id = d.region_id"""
 PLACES = Table(
     "places",
     {
         **{"place_id": TEXT, "name": TEXT, **_POSITION, "category": TEXT},
         **{"train_visits": COUNT, "train_users": COUNT, "geometry": WKB},
     },
+    totals=Totals(("place_id",), (), (Measure(("train_visits",), lambda _: _TRAINING_VISITS, "train_users"),)),
 )
-TRANSITIONS = Table("transitions", {"from_place_id": TEXT, "to_place_id": TEXT, "transitions": COUNT, "users": COUNT})
+TRANSITIONS = Table(
+    "transitions",
+    {"from_place_id": TEXT, "to_place_id": TEXT, "transitions": COUNT, "users": COUNT},
+    totals=Totals(
+        ("from_place_id", "to_place_id"), (), (Measure(("transitions",), lambda _: _TRAINING_MOVES, "users"),)
+    ),
+)
 PLACE_POIS = Table("place_pois", {"place_id": TEXT, "category": TEXT, "weight": REAL})
 REGIONS = Table(
     "regions",
@@ -153,6 +195,14 @@ REGIONS = Table(
         **{"region_id": TEXT, "name": TEXT, **_POSITION, "rank": COUNT},
         **{"train_departures": COUNT, "train_arrivals": COUNT, "recent_arrivals": REAL, "geometry": WKB},
     },
+    totals=Totals(
+        ("region_id",),
+        (),
+        (
+            Measure(("train_departures",), lambda _: _TRAINING_ENDS.format("origin")),
+            Measure(("train_arrivals", "recent_arrivals"), lambda _: _TRAINING_ENDS.format("destination")),
+        ),
+    ),
 )
 DOCK_ALIASES = Table(
     "dock_aliases",
@@ -167,6 +217,7 @@ FLOWS = Table(
         **{"split": TEXT, "origin_id": TEXT, "hour_of_week": pa.int32(), "destination_id": TEXT},
         **{"trips": COUNT, "shard": COUNT},
     },
+    totals=Totals(("origin_id", "destination_id"), ("split", "hour_of_week"), (Measure(("trips",), lambda _: _TRIPS),)),
 )
 REGION_POIS = Table("region_pois", {"region_id": TEXT, "end": TEXT, "category": TEXT, "weight": REAL, "share": REAL})
 

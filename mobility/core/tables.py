@@ -15,7 +15,7 @@ from .aliases import with_dock_ids
 from .lease import lease_of
 from .manifest import COMMITTED, DRAFT, Manifest, StageRecord
 from .migration import manifest_of_format_1
-from .schemas import BOOKKEEPING, DOCK_ALIASES, TRIPS, stored_names
+from .schemas import BOOKKEEPING, DOCK_ALIASES, TRIPS, VISITS, stored_names
 from .shards import SHARD_GROUP
 
 _BATCHES = {"datafusion.execution.batch_size": "262144"}
@@ -63,7 +63,16 @@ class Tables:
 
     def person_column(self, name: str) -> str | None:
         """The column that says whose a table's rows are, if they are people's."""
-        return "user_id" if "user_id" in delta.schema_of(self.open(name)).names else None
+        return "user_id" if "user_id" in self.columns(name) else None
+
+    @property
+    def has_people(self) -> bool:
+        """Whether the tables are made from people's rows. Vehicles are not people."""
+        return bool(self.person_column(TRIPS.name)) if self.has(TRIPS.name) else self.has(VISITS.name)
+
+    def columns(self, name: str) -> list[str]:
+        """As stored."""
+        return delta.schema_of(self.open(name)).names
 
     def periods(self, name: str) -> dict[str, str]:
         """Each period's rows in SQL, for a table of facts that a later stage has split."""
@@ -75,7 +84,7 @@ class Tables:
 
     def scan(self, name: str, columns: list[str] | None, where: str | None = None) -> Iterator[pa.Table]:
         """As `read`, a bounded number of rows at a time."""
-        return (_plain(pa.table(batch)) for batch in self._execute(self._select(name, columns, where)))
+        return self.stream(self._select(name, columns, where))
 
     def sorted(self, name: str) -> pa.Table:
         """A whole table, in the order of its leading columns."""
@@ -105,6 +114,10 @@ class Tables:
     def query(self, sql: str) -> pa.Table:
         """Run DataFusion SQL, which streams the tables that it names. Users' text must not be part of it."""
         return _plain(self._execute(sql).read_all())
+
+    def stream(self, sql: str) -> Iterator[pa.Table]:
+        """As `query`, a bounded number of rows at a time."""
+        return (_plain(pa.table(batch)) for batch in self._execute(sql))
 
     def open(self, name: str) -> DeltaTable:
         """The version that holds this state's rows."""

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..errors import MobilityError
+from .schemas import QUALITY, Table
 
 if TYPE_CHECKING:
     import numpy as np
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from ..prepare.settings import Preparation
     from ..report.parts import Content, ReportInputs
     from ..study.variants import StudyDesign, Variant
-    from .schemas import Table
     from .stage import Stage
     from .tables import Tables
 
@@ -99,6 +99,10 @@ class Task:
     studies: Mapping[str, Callable[[StudyDesign], Iterator[Variant]]] = field(default_factory=dict)  # further ones
     # Its module `comparison` has `scores_on_shared(tables, new, old)`, for models whose places differ.
     compares_on_shared: bool = False
+
+    def tables(self, settings: Preparation) -> list[Table]:
+        """Those that `prepare` writes, and those of training and scoring that name people."""
+        return [QUALITY, *(table for stage in self.stages(settings) for table in stage.writes), *self.personal]
 
     def module(self, name: str) -> ModuleType:
         return import_module(f"{self.package}.{name}")

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 import pyarrow as pa
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import shapely
 
-from ..core.workspace import replacing
+from ..core.progress import say
 from ..errors import MobilityError
 
 GEOMETRY = "geometry"  # WKB, in longitude and latitude
@@ -37,23 +38,39 @@ def check_format(path: Path) -> None:
         raise MobilityError(f"{path} must end in {', '.join(FORMATS)}.")
 
 
-def write_rows(batches: Iterable[pa.Table], path: Path, timezone: str) -> None:
-    """Times are written in `timezone`, with their offsets. There must be at least one batch."""
+def is_map(path: Path) -> bool:
+    return path.suffix.lower() in (".geojson", ".gpkg")
+
+
+def write_rows(batches: Iterable[pa.Table], path: Path, timezone: str, is_personal: bool = False) -> None:
+    """Times are written in `timezone`, with their offsets. There must be at least one batch.
+
+    Rows with a `user_id` are personal data in any case, and so are for the file's owner alone.
+    """
     check_format(path)
     suffix = path.suffix.lower()
     local = (in_zone(batch, timezone, as_text=suffix != ".parquet") for batch in batches)
     first = next(local)
     rows = chain([first], local)
+    is_personal = is_personal or "user_id" in first.column_names
     try:
-        with replacing(path) as draft:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Only its owner can enter this folder, so no one else can open the file while it is written.
+        with TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+            draft = Path(folder, path.name)
             if suffix == ".csv":
                 _write_csv(rows, draft)
             elif suffix == ".parquet":
                 _write_parquet(rows, first.schema, draft)
             else:
                 _write_layer(rows, first.schema, draft, path.stem)
+            if is_personal:
+                draft.chmod(0o600)
+            draft.replace(path)
     except OSError as error:
         raise MobilityError(f"{path} cannot be written: {error.strerror or error}.") from error
+    if is_personal:
+        say(f"{path} holds personal data, so only you can read it. Do not publish it.")
 
 
 def in_zone(rows: pa.Table, timezone: str, as_text: bool) -> pa.Table:

@@ -24,9 +24,10 @@ def table_batches(tables: Tables, name: str) -> Iterator[pa.Table]:
 
 
 class Geometries:
-    def __init__(self, tables: Tables) -> None:
-        name, self._key = ("regions", "region_id") if tables.has("regions") else ("places", "place_id")
-        self._places = tables.read(name).to_pandas().set_index(self._key) if tables.has(name) else None
+    def __init__(self, tables: Tables | None = None, regions: pd.DataFrame | None = None) -> None:
+        """Of the tables' regions or places; or of these regions, by id."""
+        name, self._key = ("places", "place_id") if tables and not tables.has("regions") else ("regions", "region_id")
+        self._places = tables.read(name).to_pandas().set_index(self._key) if tables and tables.has(name) else regions
 
     def add(self, rows: pa.Table) -> pa.Table:
         """Its own polygon, else its point, else a line between its ends, else its region's shape."""
@@ -34,11 +35,11 @@ class Geometries:
         if "shard" in names:
             rows = rows.drop_columns("shard")
         if "lon" in names:
-            shapes = _wkb(self._positions(rows, ""), shapely.points)
+            shapes = _wkb(self.positions(rows, ""), shapely.points)
             if GEOMETRY in names:
                 return rows.drop_columns(GEOMETRY).append_column(GEOMETRY, pc.coalesce(rows[GEOMETRY], shapes))
         elif ends := next((ends for ends in _ENDS if f"{ends[0]}id" in names), None):
-            shapes = _wkb(np.stack([self._positions(rows, end) for end in ends], axis=1), shapely.linestrings)
+            shapes = _wkb(np.stack([self.positions(rows, end) for end in ends], axis=1), shapely.linestrings)
         elif GEOMETRY not in names and self._key in names and self._places is not None:
             shapes = pa.array(self._lookup(rows[self._key])[GEOMETRY], pa.binary(), from_pandas=True)
         else:
@@ -49,7 +50,7 @@ class Geometries:
         assert self._places is not None
         return self._places.reindex(np.asarray(ids))
 
-    def _positions(self, rows: pa.Table, prefix: str) -> np.ndarray:
+    def positions(self, rows: pa.Table, prefix: str) -> np.ndarray:
         """[rows, 2]: the row's own coordinates, else the centre of the place that it names."""
         position = np.full((len(rows), 2), np.nan)
         if f"{prefix}lon" in rows.column_names:

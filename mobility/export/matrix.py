@@ -1,59 +1,47 @@
-"""Origin-destination matrices for chosen dates, days and hours."""
+"""The trips behind an origin-destination matrix, for chosen dates, days and hours."""
 
-import calendar
-import re
-from collections.abc import Sequence
-from datetime import date, datetime, time, timedelta
-from zoneinfo import ZoneInfo
+from collections.abc import Iterator, Mapping
 
-import pyarrow as pa
+import pandas as pd
 
-from ..core.schemas import OTHER
+from ..core.schemas import OTHER, TRIPS
 from ..core.tables import Tables
-from ..errors import MobilityError
+from .filters import DAYS, Times
+from .pooling import PERSON, ROWS
+from .zones import Zones
 
-_DAYS = [name.lower() for name in calendar.day_abbr]
-_GROUPS = {"weekdays": "mon-fri", "weekend": "sat-sun"}
-
-
-def _chosen(text: str | None, names: Sequence[str], example: str) -> list[int]:
-    """The positions named by a list of values and ranges. A range includes both ends, and may wrap."""
-    positions = []
-    for item in (text or f"{names[0]}-{names[-1]}").lower().replace(" ", "").split(","):
-        ends = [re.sub(r"^0(?=\d)", "", end)[:3] for end in _GROUPS.get(item, item).split("-")]
-        if len(ends) > 2 or not set(ends) <= set(names):
-            raise MobilityError(f"{item!r} is not understood. Write a list or ranges, such as {example}.")
-        first, last = names.index(ends[0]), names.index(ends[-1])
-        positions += [(first + step) % len(names) for step in range((last - first) % len(names) + 1)]
-    return positions
+ENDS = ("origin_id", "destination_id")
+_CALENDAR = {
+    "date": "CAST(start_day AS VARCHAR)",
+    "day": f"substr('{''.join(DAYS)}', hour_of_week / 24 * 3 + 1, 3)",
+    "hour": "lpad(CAST(hour_of_week % 24 AS VARCHAR), 2, '0')",
+}
 
 
-def _midnight(day: date | str, timezone: str, days_later: int = 0) -> str:
-    try:
-        day = date.fromisoformat(str(day))
-    except ValueError:
-        raise MobilityError(f"{day!r} is not a date. Write it as 2024-01-31.") from None
-    return datetime.combine(day + timedelta(days_later), time(), ZoneInfo(timezone)).isoformat()
+def groupings(tables: Tables) -> dict[str, str]:
+    """What trips can be counted by, in SQL."""
+    stored = tables.columns(TRIPS.name)
+    own = {name: name for name in ("purpose", "mode") if name in stored}
+    extras = {name: f'"{column}"' for name, column in tables.extra_columns.items() if column in stored}
+    return {name: sql for name, sql in _CALENDAR.items() if name != "date" or "start_day" in stored} | own | extras
 
 
-def od_matrix(
-    tables: Tables,
-    timezone: str,
-    first: date | str | None = None,
-    last: date | str | None = None,
-    days: str | None = None,
-    hours: str | None = None,
-) -> pa.Table:
-    """Trips per origin and destination, by local start. Ends outside the regions are "other", so none is lost."""
-    clock_hours = _chosen(hours, [str(hour) for hour in range(24)], "7-9,17")
-    week_hours = [24 * day + hour for day in _chosen(days, _DAYS, "mon-fri,sun") for hour in clock_hours]
-    conditions = [f"hour_of_week IN ({', '.join(map(str, week_hours))})"]
-    conditions += [f"started_at >= '{_midnight(first, timezone)}'"] if first else []
-    conditions += [f"started_at < '{_midnight(last, timezone, 1)}'"] if last else []
-    return tables.query(
-        f"""SELECT coalesce(o.region_id, '{OTHER}') AS origin_id, coalesce(d.region_id, '{OTHER}') AS destination_id,
-                   count(*) AS trips
-            FROM trips LEFT JOIN regions o ON trips.origin_id = o.region_id
-                       LEFT JOIN regions d ON trips.destination_id = d.region_id
-            WHERE {" AND ".join(conditions)} GROUP BY o.region_id, d.region_id ORDER BY 1, 2"""
+def trips_between(tables: Tables, zones: Zones | None, times: Times, by: Mapping[str, str]) -> Iterator[pd.DataFrame]:
+    """By local start. Without zones they are between regions. Ends outside either are `other`, so none is lost."""
+    chosen = (
+        f"hour_of_week IN ({', '.join(map(str, times.week_hours))}) AND {times.overlap('started_at', 'started_at')}"
     )
+    rest = [f"{sql} AS {name}" for name, sql in by.items()] + [PERSON] * bool(tables.person_column(TRIPS.name))
+    if zones is None:
+        ends = [f"coalesce({end}s.region_id, '{OTHER}') AS {end}" for end in ENDS]
+        joins = " ".join(f"LEFT JOIN regions {end}s ON t.{end} = {end}s.region_id" for end in ENDS)
+        trips = f"SELECT {', '.join([*ENDS, *rest])} FROM trips WHERE {chosen}"
+        keys = ", ".join([*(f"{end}s.region_id" for end in ENDS), *by])
+        sql = f'SELECT {", ".join([*ends, *by])}, count(*) AS "{ROWS}" FROM ({trips}) t {joins} GROUP BY {keys}'
+        yield tables.query(sql).to_pandas()
+        return
+    prefixes = [end.removesuffix("id") for end in ENDS]
+    positions = [prefix + axis for prefix in prefixes for axis in ("lon", "lat") if not zones.are_stored]
+    for rows in tables.stream(f"SELECT {', '.join([*ENDS, *positions, *rest])} FROM trips WHERE {chosen}"):
+        others = rows.drop_columns([*ENDS, *positions]).to_pandas(strings_to_categorical=True)
+        yield others.assign(**{end: zones.ids(rows, prefix) for end, prefix in zip(ENDS, prefixes, strict=True)})

@@ -54,7 +54,10 @@ def build(run: StageRunner) -> Findings:
     trips = trips.withColumns(added)
     run.write(table, trips if stays is None else with_purposes(trips, stays, settings, own_ids))
     method = "polygons" if AREAS in run.stage.reads and "zones" in run.files else scheme.method
-    return Findings({"trips": counts}, {**scheme_facts(scheme), "method": method, "rows": counts[None]})
+    return Findings(
+        {"trips": counts},
+        {**scheme_facts(scheme), "method": method, "rows": counts[None], "fallbacks": list(map(list, fallbacks))},
+    )
 
 
 @dataclass(frozen=True)

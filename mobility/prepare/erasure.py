@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from ..core import storage
 from ..core.manifest import DRAFT, Manifest, StageRecord
 from ..core.progress import say
-from ..core.schemas import AREAS, DAILY_QUALITY, QUALITY, Table
+from ..core.schemas import DAILY_QUALITY, Table
 from ..core.stage import Stage
 from ..core.tables import Edit, Tables
 from ..core.workspace import Workspace, fingerprint
@@ -47,7 +47,8 @@ def _stored_values(location: str, column: str) -> Iterator[pa.ChunkedArray]:
 def erase(tables: Tables, declared: Collection[Table], people: Collection[str], forgotten: Forgotten) -> int:
     """Returns how many rows were theirs. A table that does not say whose its rows are goes whole."""
     draft = Tables(tables.root, Manifest.load(tables.root, DRAFT) or Manifest())
-    names = {*tables.names(), *draft.names(), *(table.name for table in declared)} - {AREAS.name, QUALITY.name}
+    names = {*tables.names(), *draft.names(), *(table.name for table in declared)}
+    names -= {table.name for table in declared if table.is_impersonal}
     edits: dict[str, Edit | None] = dict.fromkeys(sorted(names))
     edits |= {table.name: partial(_without, table.person, people) for table in declared if table.person}
     return tables.rewrite(edits | {DAILY_QUALITY.name: partial(_unnamed, forgotten)})

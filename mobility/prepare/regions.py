@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from ..core.clock import DAY_S
 from ..core.geometry import PlaceScheme
 from ..core.progress import say
-from ..core.schemas import FLOWS, REGIONS, TRIPS
+from ..core.schemas import FLOWS, MIN_SHARED, REGIONS, TRIPS
 from ..core.splits import TRAIN
 from ..core.workspace import fingerprint
 from ..engines.spark.engine import Engine, to_arrow
@@ -34,6 +34,7 @@ _NO_TRIPS = {
     "fixes": "Nobody goes from one stop to another; check user_id, trips.min_stay and stays.radius_m",
     "pings": "No vehicle is ever occupied; check input.columns.occupied",
 }
+_LEAST_SHARED = 0.25  # of people's trip ends, or hardly a trip would run between shared places
 COUNTS = ("departures", "arrivals")
 
 
@@ -88,6 +89,9 @@ def _choose(
     )
     choice: dict[str, Any] = {"rules": fingerprint(scheme_facts, rules.count), "until": facts["trained_until"] or 0}
     places = run.engine.saved(place_traffic(trips, scheme, stored["method"] == "polygons", choice["until"]))
+    if "user_id" in trips.columns:
+        places, facts["has_private_regions"] = _shared_places(run.engine, places, trips)
+        choice["rules"] = fingerprint(choice["rules"], facts["has_private_regions"])
     busiest = busiest_regions(places, scheme, rules.count)
     earlier = run.tables.has(REGIONS.name) and not rules.refit and run.tables.facts(REGIONS.name).get("region_choice")
     # They must have been chosen by the same rules, and on no trip that is now held out.
@@ -104,6 +108,23 @@ def _choose(
                 say(f"  Keeping the last run's regions{news}; regions.refit=true chooses them again")
                 return regions, choice if joined else earlier
     return busiest, choice
+
+
+def _shared_places(engine: Engine, places: DataFrame, trips: DataFrame) -> tuple[DataFrame, bool]:
+    """Models name their regions, so one person's home must not be one. Says if too little else was left."""
+    origins, destinations = (trips.where(F.col("split") == TRAIN).select("user_id", f"{end}_id") for end in ENDS)
+    ends = origins.union(destinations).toDF("user_id", "region_id")
+    people = ends.groupBy("region_id").agg(F.count_distinct("user_id").alias("people"))
+    places = engine.saved(places.join(people, "region_id", "left"))
+    is_shared, busy = F.col("people") >= MIN_SHARED, F.col("train_departures") + F.col("train_arrivals")
+    shared, every = places.agg(F.sum(F.when(is_shared, busy).otherwise(0)), F.sum(busy)).collect()[0]
+    if (shared or 0) >= _LEAST_SHARED * (every or 0):
+        return places.where(is_shared).drop("people"), False
+    say(
+        f"  Only {shared / every:.0%} of the trips' ends are where {MIN_SHARED} people go, so private places are "
+        "regions too, and models are tagged holds_user_data. Larger regions would avoid that."
+    )
+    return places.drop("people"), True
 
 
 def with_newcomers(kept: pa.Table, busiest: pa.Table, count: int) -> pa.Table:

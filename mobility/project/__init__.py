@@ -119,21 +119,14 @@ class Project:
         return tables.sorted(name).to_pandas()
 
     def export(self, table: str, out: str | PathLike[str], **selection: Any) -> None:
-        """Write a table, or "od" with any of `first`, `last`, `days` and `hours`, as the file's suffix says."""
-        from ..export.files import write_rows
-        from ..export.layers import Geometries, table_batches
-        from ..export.matrix import od_matrix
-        from ..export.samples import sample_batches
+        """Write a table, "samples", "od" or "presence", as the file's suffix says.
 
-        if table != "od" and any(selection.values()):
-            raise MobilityError("Dates, days and hours choose the trips of `od`, and apply to no other table.")
+        The last two take any of `first`, `last`, `days`, `hours`, `by` and `zones`.
+        """
+        from .exporting import export
+
         self._check_erased()
-        tables = self.tables
-        timezone = tables.manifest.settings.get("timezone", self.config.timezone)
-        if table == "samples":
-            return write_rows(sample_batches(self.task, tables, timezone, Path(out).suffix), Path(out), timezone)
-        batches = [od_matrix(tables, timezone, **selection)] if table == "od" else table_batches(tables, table)
-        write_rows(map(Geometries(tables).add, batches), Path(out), timezone)
+        export(self.config, self.tables, table, Path(out), **selection)
 
     def model(self, uri: str | None = None) -> PyFuncModel:
         """The champion, the model at an MLflow URI, or with "latest" the one last trained here, champion or not."""

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from ..config import Config
 from ..core import storage
 from ..core.progress import say
-from ..core.schemas import QUALITY, Table
 from ..core.tables import Tables
 from ..core.telemetry import without_credentials
 from ..core.workspace import Workspace, write_text
@@ -113,7 +112,7 @@ def expire_in_mlflow(registry: Registry, workspace: Workspace) -> None:
 
 def _find(config: Config, workspace: Workspace, user_id: str) -> bool:
     """Whether they are in the tables. One of whom the workspace has no trace is refused."""
-    everyone = people_on_disk(Tables.at(workspace.tables), _declared(config))
+    everyone = people_on_disk(Tables.at(workspace.tables), TASKS[config.task].tables(config))
     forgotten = Forgotten.of(workspace, config.privacy.forget_list)
     if user_id in everyone:
         return True
@@ -135,7 +134,7 @@ def _begin(workspace: Workspace, people: Collection[str], tables: bool = False) 
 
 def _erase_from_tables(config: Config, workspace: Workspace, people: Collection[str]) -> None:
     """These, and whoever else is to be forgotten. Safe to repeat if it is cut short."""
-    tables, declared = Tables.at(workspace.tables), _declared(config)
+    tables, declared = Tables.at(workspace.tables), TASKS[config.task].tables(config)
     everyone = people_on_disk(tables, declared)
     people = {*people, *Forgotten.of(workspace, config.privacy.forget_list).among(everyone)}
     begun = _begin(workspace, people, tables=True)
@@ -201,7 +200,8 @@ def _erase_from_models(project: Project, unfinished: Unfinished, confirm: Callab
 
 def _drop_results(project: Project) -> None:
     """A model that knew them may have guessed their places for others, so all that it wrote goes too."""
-    tables, prepared = project.tables, {table.name for table in _prepared(project.config)}
+    tables, task = project.tables, project.task
+    prepared = {table.name for table in task.tables(project.config) if table not in task.personal}
     tables.drop([name for name in tables.names() if name not in prepared])
     storage.remove(project.workspace.cache)
     if (scored := tables.manifest.stages.get("Scoring")) and scored.tables:
@@ -257,14 +257,6 @@ def _tables_hold_forgotten(config: Config, workspace: Workspace) -> bool:
         return True
     forgotten = Forgotten.of(workspace, config.privacy.forget_list)
     return bool(forgotten.listed and forgotten.among(people_in_facts(config, workspace)))
-
-
-def _prepared(config: Config) -> list[Table]:
-    return [QUALITY, *(table for stage in TASKS[config.task].stages(config) for table in stage.writes)]
-
-
-def _declared(config: Config) -> list[Table]:
-    return [*_prepared(config), *TASKS[config.task].personal]
 
 
 def _command(config: Config) -> str:

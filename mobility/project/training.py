@@ -105,7 +105,8 @@ def _train(config: Config, workspace: Workspace, registry: Registry, job: Job, d
             metrics |= intervals_and_leads(task, str(out / "tables" / "predictions"), list(metrics["models"]))
         registry.log_results(run_id, metrics, result.curves)
         if (out / "model").exists():
-            tags["holds_user_data"] = str(result.holds_user_data).lower()
+            names_homes = job.tables.has("regions") and job.tables.facts("regions").get("has_private_regions")
+            tags["holds_user_data"] = str(bool(result.holds_user_data or names_homes)).lower()
             registered = _register(config, registry, job, run_id, out / "model", tags)
     facts = {"run_id": run_id, **registered, "model": job.model.name, "tables": job.tables.digest()}
     record = StageRecord(digest=digest, facts={**facts, "metrics": metrics, "curves": result.curves})

@@ -43,14 +43,13 @@ def account(inputs: ReportInputs, content: Content) -> Figure:
             [f"\N{EM SPACE}{label}", f"{count:,}", f"{count / max(total, 1):.1%}"] for label, count in parts.items()
         )
 
-    main = quality[quality["source"] == main_source(set(quality["source"]))].sort_values("rows", ascending=False)
-    by_outcome = main.groupby("outcome")["rows"].sum()
-    rejected = main.dropna(subset="reason").set_index("reason")["rows"].to_dict()
-    add(
-        f"{main['source'].iloc[0].capitalize()} read",
-        by_outcome["read"],
-        {"kept": by_outcome["kept"], **rejected},
-    )
+    main = main_source(sources := set(quality["source"]))
+    for source in dict.fromkeys([main, *sources & {"trips"}]):
+        own = quality[quality["source"] == source].sort_values("rows", ascending=False)
+        by_outcome = own.groupby("outcome")["rows"].sum()
+        rejected = own.dropna(subset="reason").set_index("reason")["rows"].to_dict()
+        title = f"{source.capitalize()} {'read' if source == main else 'found'}"
+        add(title, by_outcome["read"], {"kept": by_outcome["kept"], **rejected})
     for total in content.left_out:
         add(*total)
     return Figure("What was left out, and why", "", table=[["", "count", "share"], *rows])

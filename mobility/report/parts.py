@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ..core.tables import Tables
@@ -36,6 +37,15 @@ class ReportInputs:
     @property
     def min_shared(self) -> int:
         return 1 if self.shows_people else self.settings.min_shared
+
+    @cached_property
+    def has_people(self) -> bool:
+        return self.tables.has_people
+
+    @property
+    def sharers(self) -> str:
+        """What `min_shared` counts."""
+        return "people" if self.has_people else "trips"
 
     def local(self, column: str) -> str:
         """SQL for a time on the study area's clock. The zone's name has been checked."""

@@ -3,9 +3,15 @@ import pandas as pd
 import pytest
 import trackintel
 
+import mobility
 from mobility import MobilityError
 
 READERS = {".parquet": geopandas.read_parquet, ".geojson": geopandas.read_file, ".gpkg": geopandas.read_file}
+
+
+@pytest.fixture
+def unpooled(prepared):
+    return mobility.open(prepared.config.file, "privacy.min_people=1")
 
 
 @pytest.mark.parametrize("suffix", READERS)
@@ -30,8 +36,8 @@ def test_trackintel_loads_stays_from_csv(prepared, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", [".csv", *READERS])
-def test_every_table_of_both_tasks_is_exported_whole(prepared, taxis, tmp_path, suffix):
-    for project in (prepared, taxis):
+def test_every_table_of_both_tasks_is_exported_whole(unpooled, taxis, tmp_path, suffix):
+    for project in (unpooled, taxis):
         for name in set(project.tables.names()) - {"trips", "flows", "region_functions", "predictions"} | {"quality"}:
             path = tmp_path / f"{name}{suffix}"
             project.export(name, path)
@@ -39,10 +45,10 @@ def test_every_table_of_both_tasks_is_exported_whole(prepared, taxis, tmp_path, 
             assert len(read(path)) == len(project.table(name)), name
 
 
-def test_places_are_polygons_and_moves_are_lines(prepared, taxis, tmp_path):
+def test_places_are_polygons_and_moves_are_lines(unpooled, taxis, tmp_path):
     for project, name, kind in (
-        (prepared, "places", "Polygon"),
-        (prepared, "transitions", "LineString"),
+        (unpooled, "places", "Polygon"),
+        (unpooled, "transitions", "LineString"),
         (taxis, "trips", "LineString"),
     ):
         project.export(name, tmp_path / "out.parquet")
@@ -86,6 +92,9 @@ def test_the_matrix_counts_the_chosen_local_dates_days_and_hours(taxis, tmp_path
         ("trips", "a.xlsx", {}, "must end in"),
         ("od", "a.csv", {"hours": "7-25"}, "not understood"),
         ("od", "a.csv", {"first": "1/2/2024"}, "not a date"),
+        ("od", "a.csv", {"first": "2024-01-10", "last": "2024-01-09"}, "after the last"),
+        ("od", "a.csv", {"by": "purpose"}, "Here it can by: date, day, hour"),
+        ("presence", "a.csv", {}, "name none"),
         ("trips", "a.csv", {"days": "mon"}, "no other table"),
     ],
 )

@@ -23,6 +23,10 @@ PEOPLE_FIGURES = {
     "Places per person",
     "Visits by rank of place",
     "Arrivals through the week",
+    "Trips per day",
+    "Trips by purpose",
+    "Trips by mode",
+    "Flows between places",
     "Places and their communities",
     "Community sizes",
     "Distances within communities",
@@ -136,6 +140,27 @@ def test_no_id_or_private_place_is_shown_unless_asked(people, city):
     assert people.report().read_text().count("synthetic-0") == 0
 
 
+def test_trips_are_shown_only_where_three_people_make_them(copy_of_prepared):
+    people = copy_of_prepared("input.synthetic=false", "model=none", "places.method=h3", "places.h3_resolution=8")
+    people.run()
+    page, trips = people.workspace.report.read_text(), people.table("trips")
+
+    def picture(title):
+        return json.loads(re.search(f'(?s)<h3>{title}</h3>.*?json">(.*?)</script>', page)[1])
+
+    days = trips["started_at"].dt.tz_convert(people.config.timezone).dt.date
+    assert picture("Trips per day")["series"][0]["values"] == days.value_counts().sort_index().tolist()
+    purposes = trips["purpose"].value_counts(normalize=True)[["home", "work", "other"]]
+    assert picture("Trips by purpose")["series"][0]["values"] == pytest.approx(purposes.tolist(), abs=1e-4)
+    drawn = set(people.table("places").query("train_users >= 3")["place_id"])
+    trips = trips[trips["origin_id"].isin(drawn) & trips["destination_id"].isin(drawn)]
+    pairs = trips.query("origin_id != destination_id").groupby(["origin_id", "destination_id"])["user_id"]
+    shared = pairs.size()[pairs.nunique() >= 3]
+    assert 0 < len(shared) < (pairs.size() >= 3).sum()
+    arcs = picture("Flows between places")["arcs"]
+    assert [int(arc[-1].split()[-2]) for arc in arcs] == sorted(shared, reverse=True)
+
+
 def test_the_page_is_logged_with_its_run(people):
     client = MlflowClient(f"sqlite:///{people.workspace.root}/mlflow.db")
     logged = client.download_artifacts(people.tables.facts("predictions")["run_id"], "report.html")
@@ -146,7 +171,7 @@ def test_without_a_model_the_page_shows_the_data_alone(copy_of_prepared):
     project = copy_of_prepared("model=none")
     assert project.run() is None
     page = project.workspace.report.read_text()
-    assert titles(page) == PEOPLE_FIGURES | {"What was left out, and why"}
+    assert titles(page) == PEOPLE_FIGURES | {"What was left out, and why", "Top pairs"}
     assert "Synthetic data" in page
     assert not (project.workspace.root / "mlflow.db").exists()
 

@@ -35,7 +35,16 @@ class Dataset:
 
     def shared_pairs(self) -> np.ndarray:
         """[origins, destinations]: whether a model may have a term for the pair alone."""
-        return self.flows.totals[TRAIN].pairs >= MIN_SHARED
+        if not self.job.tables.has_people:
+            return self.flows.totals[TRAIN].pairs >= MIN_SHARED
+        learned = f"split != '{TEST}'" if self.is_refit else f"split = '{TRAIN}'"
+        pairs = self.job.tables.query(
+            f"""SELECT origin_id, destination_id FROM trips WHERE {learned} AND {self.worker.own_rows}
+                GROUP BY 1, 2 HAVING count(DISTINCT user_id) >= {MIN_SHARED}"""
+        )
+        shared = np.zeros((len(self.regions) + 1,) * 2, bool)  # the last of each is anywhere else
+        shared[self.regions.number(pairs["origin_id"]), self.regions.number(pairs["destination_id"])] = True
+        return self.worker.total(shared[:-1, :-1]) > 0
 
     def histories(self, everyone: bool = False) -> tuple[History, Trips, History]:
         """The training trips; a sample of validation trips between regions, and the history of those."""

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 
 from ...core.clock import WEEK_HOURS
-from ...report import charts, maps
+from ...report import charts, maps, travel
 from ...report.ground import Ground
-from ...report.parts import Content, Figure, Link, ReportInputs, Section
+from ...report.parts import Content, Figure, ReportInputs, Section
 from ...report.summary import figure, meanings, scored
 from .report_functions import function_figures
 
-_FLOW_LINES, _TOP = 200, 10
 _MAX_SCORED_PAIRS = 4_000_000  # each origin is scored against every region
 _MOMENTS = {
     "Weekday 08:00": "2024-01-09 08:00",
@@ -26,31 +25,18 @@ _MOMENTS = {
 def content(inputs: ReportInputs) -> Content:
     regions, ground = inputs.tables.read("regions").sort_by("rank").to_pandas().set_index("region_id"), Ground(inputs)
     total = len(regions)
-    regions = regions[regions["train_departures"] + regions["train_arrivals"] >= inputs.min_shared][: maps.MAX_PLACES]
+    regions = regions[_are_shared(inputs, regions)][: maps.MAX_PLACES]
     regions["label"] = ground.labels(regions, "region_pois")
-    located = regions.dropna(subset="lon")
-    pairs = inputs.tables.query(
-        f"""SELECT * FROM (
-                SELECT *, row_number() OVER (PARTITION BY origin ORDER BY value DESC, "to") AS rank FROM (
-                    SELECT origin_id AS origin, destination_id AS "to", sum(trips) AS value FROM flows
-                    GROUP BY 1, 2 HAVING sum(trips) >= {inputs.min_shared}))
-            WHERE rank <= {_FLOW_LINES} ORDER BY value DESC, origin, "to" """
-    ).to_pandas()
-    pairs = pairs[pairs["origin"].isin(regions.index) & pairs["to"].isin(regions.index)]
-    busiest = pairs[pairs["origin"] != pairs["to"]][:_FLOW_LINES]
-    top: list[list] = [
-        [*(Link(regions["label"][end], located.index.get_indexer([end])[0]) for end in ends), f"{trips:,}"]
-        for *ends, trips in busiest[["origin", "to", "value"]][:_TOP].itertuples(index=False)
-    ]
-    table = Figure("Top pairs", "Trips between two different regions.", table=[["from", "to", "trips"], *top])
-    page = Content(sections=[Section("The trips", [*_rhythms(inputs), table])])
+    located, pairs = regions.dropna(subset="lon"), travel.shared_pairs(inputs, regions.index, of_flows=True)
+    table = travel.top_pairs(pairs, regions["label"], located.index, "region")
+    page = Content(sections=[Section("The trips", [*travel.trip_figures(inputs), *_rhythms(inputs), table])])
     if len(located):
-        page.places = _places(inputs, located, ground, pairs)
-        page.map = _flow_map(inputs, page.places, busiest, total)
+        page.places = _places(inputs, located, ground)
+        page.map = _flow_map(inputs, page.places, pairs, total)
     if inputs.training:
         figures = list(_precision(inputs.training["metrics"]))
         if page.places and inputs.predictor:
-            figures.append(_predicted_map(inputs.predictor(), page.places))
+            figures.append(_predicted_map(inputs.predictor(), page.places, pairs if _hides_people(inputs) else None))
         page.sections += [
             Section("Predicted destinations", figures),
             Section("What each region is for", list(function_figures(inputs, page.places))),
@@ -58,45 +44,47 @@ def content(inputs: ReportInputs) -> Content:
     return page
 
 
-def _places(inputs: ReportInputs, regions: pd.DataFrame, ground: Ground, pairs: pd.DataFrame) -> maps.Places:
-    hourly = {}
+def _hides_people(inputs: ReportInputs) -> bool:
+    return inputs.has_people and not inputs.shows_people
+
+
+def _are_shared(inputs: ReportInputs, regions: pd.DataFrame) -> np.ndarray:
+    if not inputs.has_people:
+        return regions["train_departures"] + regions["train_arrivals"] >= inputs.min_shared
+    ends = "SELECT origin_id AS id, user_id FROM trips UNION ALL SELECT destination_id, user_id FROM trips"
+    shared = inputs.tables.query(
+        f"SELECT id FROM ({ends}) GROUP BY id HAVING count(DISTINCT user_id) >= {inputs.min_shared}"
+    )
+    return regions.index.isin(shared["id"].to_pylist())
+
+
+def _places(inputs: ReportInputs, regions: pd.DataFrame, ground: Ground) -> maps.Places:
+    totals, shown = {}, {}
     for name, end in (("from here", "origin_id"), ("to here", "destination_id")):
-        rows = inputs.tables.query(
-            f"SELECT {end} AS id, hour_of_week % 24 AS hour, sum(trips) AS n FROM flows GROUP BY 1, 2"
-        )
-        counts = np.zeros((len(regions) + 1, 24), int)  # the last row takes the regions that are not drawn
-        counts[regions.index.get_indexer(rows["id"].to_pandas()), rows["hour"]] = rows["n"]
-        hourly[name] = counts[:-1]
-    totals = {f"trips {name}": counts.sum(axis=1) for name, counts in hourly.items()}
-    places, fewest = maps.Places("region", regions, totals, ground.lines, shows_ids=True), inputs.min_shared
-    chart = charts.day(dict.fromkeys(hourly, ()), "hour of departure", "trips", blank=f"fewer than {fewest}")
-    shown = [np.where((counts < fewest) & (fewest > 1), -1, counts) for counts in hourly.values()]
-    places.add_chart("hours", "Trips by hour", chart, shown)
-    empty = f"No region has {fewest} or more trips from here."
-    places.add_ranking("observed", "Top destinations, in trips", [pairs.groupby("origin").head(_TOP)], empty, False)
+        rows = inputs.tables.query(travel.counted(inputs, f"{end} AS id, hour_of_week % 24 AS hour", of_flows=True))
+        # The last row takes the regions that are not drawn.
+        counts, is_shared = np.zeros((len(regions) + 1, 24), int), np.full((len(regions) + 1, 24), inputs.shows_people)
+        cells = regions.index.get_indexer(rows["id"].to_pandas()), rows["hour"]
+        counts[cells], is_shared[cells] = rows["n"], rows["is_shared"]
+        totals[f"trips {name}"], shown[name] = counts[:-1].sum(axis=1), np.where(is_shared, counts, -1)[:-1]
+    places = maps.Places("region", regions, totals, ground.lines, shows_ids=True)
+    blank = f"fewer than {inputs.min_shared} {inputs.sharers}"
+    chart = charts.day(dict.fromkeys(shown, ()), "hour of departure", "trips", blank=blank)
+    places.add_chart("hours", "Trips by hour", chart, list(shown.values()))
     return places
 
 
 def _flow_map(inputs: ReportInputs, places: maps.Places, pairs: pd.DataFrame, total: int) -> Figure:
-    regions = places.rows
-    pairs = pairs[pairs["origin"].isin(regions.index) & pairs["to"].isin(regions.index)]
-    origins, ends = (regions.loc[pairs[end]] for end in ("origin", "to"))
-    arcs = zip(
-        *(maps.positions(side["lon"], side["lat"]) for side in (origins, ends)),
-        charts.numbers(pairs["value"] / pairs["value"].max()),
-        map("{} → {}: {:,} trips".format, origins["label"], ends["label"], pairs["value"]),
-        strict=True,
-    )
+    layers = travel.flow_layers(inputs, places, pairs)
     picture = maps.shaded(
-        sum(places.counts.values()), "Trips from and to", arcs=list(arcs), details=["hours", "observed", "nmf"]
+        sum(places.counts.values()), "Trips from and to", details=["hours", "observed", "nmf"], **layers
     )
-    if len(pairs):
-        picture["arcLegend"] = f"{pairs['value'].min():,} to {pairs['value'].max():,} trips"
-    caption = f"{len(regions):,} of {total:,} regions, and the {len(pairs):,} busiest pairs, in all periods."
+    caption = (
+        f"{len(places.rows):,} of {total:,} regions, and the {len(layers['arcs']):,} busiest pairs, in all periods."
+    )
     caption += " Lines bend to the right of travel; a chosen region shows its own."
-    caption += f" Regions, pairs and hours with fewer than {inputs.min_shared} trips are not drawn." * (
-        inputs.min_shared > 1
-    )
+    if inputs.min_shared > 1:
+        caption += f" Regions, pairs and hours with fewer than {inputs.min_shared} {inputs.sharers} are not drawn."
     return Figure("Observed flows", caption, picture, wide=True)
 
 
@@ -144,12 +132,16 @@ def _precision(metrics: dict[str, Any]) -> Iterator[Figure]:
     yield Figure("Beyond the regions", "", table=[header, *rows], terms=terms)
 
 
-def _predicted_map(model: Any, places: maps.Places) -> Figure:
+def _predicted_map(model: Any, places: maps.Places, only: pd.DataFrame | None) -> Figure:
+    """A pair that one person often travels is a likely one, so of people `only` the shared pairs are shown."""
     origins, views = places.rows.index[: _MAX_SCORED_PAIRS // len(places.rows)], []
     for moment in _MOMENTS.values():
-        ranked = model.predict(pd.DataFrame({"origin_zone": origins, "started_at": moment}), top=_TOP)
+        ranked = model.predict(pd.DataFrame({"origin_zone": origins, "started_at": moment}), top=travel.TOP)
         views.append(ranked.assign(origin=origins[ranked["row"]], to=ranked["region_id"], value=ranked["probability"]))
+    if only is not None:
+        views = [view.merge(only[["origin", "to"]]) for view in views]
     empty = f"This page holds predictions for the {len(origins):,} busiest regions. `mobility predict` has the rest."
+    empty = empty if only is None else "Too few people share any of the likeliest trips from here."
     places.add_ranking("predicted", "Likeliest destinations", views, empty, True)
     picture = maps.draw(
         [maps.entry(charts.PALE, "")],

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ...core.geometry import distance_m
-from ...report import charts, maps
+from ...report import charts, maps, travel
 from ...report.ground import Ground
 from ...report.parts import Content, Figure, Link, ReportInputs, Section
 from .communities import find_communities
@@ -20,9 +20,11 @@ def content(inputs: ReportInputs) -> Content:
     page = Content(sections=[Section("The fixes", list(fix_figures(inputs)))] if inputs.input.fixes else [])
     fates = inputs.tables.read("users", ["reason"])["reason"].to_pandas().fillna("kept").value_counts()
     page.left_out.append(("People", fates.sum(), {"kept": 0, **fates.to_dict()}))
+    trips = list(travel.trip_figures(inputs))
+    page.sections.append(Section("The trips", trips))
     if not inputs.tables.count("visits"):
         return page
-    page.sections.append(Section("The visits", list(visit_figures(inputs))))
+    page.sections.insert(-1, Section("The visits", list(visit_figures(inputs))))
     places = inputs.tables.read("places", where="train_visits > 0").sort_by("place_id").to_pandas()
     if len(places):
         places["community"] = find_communities(place_graph(inputs.tables, places["place_id"].to_numpy()), 0)
@@ -38,11 +40,27 @@ def content(inputs: ReportInputs) -> Content:
         caption = f"{len(shared):,} of the training period's {len(places):,} places.{hidden}"
         page.map = Figure("Where people stay", caption, maps.shaded(counts["visits"], "Visits"), wide=True)
         page.sections[-1] = Section("Communities", [_community_map(shared, hidden), *page.sections[-1].figures])
+        trips += _flow_figures(inputs, page.places) if inputs.tables.has("trips") else []
     if inputs.training:
         page.sections.append(Section("Where the model is right", list(accuracy_figures(inputs))))
         if inputs.predictor and len(shared):
             page.sections.append(Section("Example predictions", list(_examples(inputs, shared))))
     return page
+
+
+def _flow_figures(inputs: ReportInputs, places: maps.Places) -> Iterator[Figure]:
+    pairs, noun = travel.shared_pairs(inputs, places.rows.index), "zone" if inputs.input.zones else "place"
+    layers, title = travel.flow_layers(inputs, places, pairs), f"Flows between {noun}s"
+    share = pairs["value"].sum() / max(inputs.tables.count("trips"), 1)
+    hidden = f" Only pairs that {inputs.min_shared} people travel are shown, which have {share:.0%} of the trips."
+    hidden = (hidden + " Larger zones, in input.zones, would show more." * bool(share < 0.5)) * (inputs.min_shared > 1)
+    if not layers["arcs"]:
+        yield Figure(title, f"There is none to draw.{hidden}")
+        return
+    picture = maps.draw([maps.entry(charts.PALE, "")], np.zeros(len(places.rows)), details=["observed"], **layers)
+    caption = f"The {len(layers['arcs']):,} busiest pairs, in all periods. Lines bend to the right of travel.{hidden}"
+    yield travel.top_pairs(pairs, places.rows["label"], places.rows.index, noun)
+    yield Figure(title, caption, picture, wide=True)
 
 
 def _community_map(shared: pd.DataFrame, hidden: str) -> Figure:
