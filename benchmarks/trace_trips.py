@@ -79,7 +79,7 @@ def main(fixes: str, scratch: str, peer_python: str, count: str = "8") -> None:
         took = timed(name, [sys.executable, Path(__file__).parent / "parts.py", "trips", config, *settings])
         return took, mobility.open(config, *settings).table("trips")
 
-    # The first run also compiles the kernels.
+    prepare("compiling")
     _, as_theirs = prepare("paper", "stays.method=paper", "clean.max_speed_kmh=null", "trips.max_speed_kmh=null")
     ours, by_default = prepare("default")
     outs = [folder / f"trackintel-{core}.parquet" for core in range(min(cores, len(files)))]

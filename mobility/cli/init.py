@@ -18,19 +18,21 @@ from ..core.progress import say
 from ..core.workspace import write_text
 from ..errors import MobilityError
 from ..sources import shapes
-from ..sources.axes import centre_of
+from ..sources.axes import centre_of, is_inhabited
 from ..sources.files import MAPS, OSM, TABLES, TRACKS, File, find_files, list_pois, list_shapes, list_source
-from ..sources.layouts import FIXES, POIS, ROADS, TRIPS, VISITS, ZONES, Layout, holds_visits
+from ..sources.layouts import FIXES, PINGS, POIS, ROADS, TRIPS, VISITS, ZONES, Layout, holds_visits
 from ..sources.pois import is_map
 from ..sources.rows import REASON
-from ..sources.settings import InputSettings
+from ..sources.settings import MAIN_INPUTS, InputSettings
 from ..sources.source import Piece, Source, open_source, read_header
 from ..sources.times import Clock
+from ..sources.unnamed import header_of_pings
 
-_LAYOUTS = {layout.name: layout for layout in (TRIPS, VISITS, FIXES, POIS)}
+_LAYOUTS = {layout.name: layout for layout in (TRIPS, VISITS, PINGS, FIXES, POIS)}
 _NOTES = {
     "fixes": "raw GNSS fixes",
     "visits": "ready-made visits",
+    "pings": "vehicles' positions; a trip is a run of occupied ones",
     "trips": "origin-destination trips",
     "roads": "places are the blocks between these",
     "pois": "points of interest",
@@ -47,12 +49,19 @@ def write_config(data: Sequence[str], out: Path | None, timezone: str | None) ->
     reading = load_config({"name": "init", "timezone": timezone or "UTC", "input": {"fixes": "."}}, overrides).input
     by_kind: dict[str, list[str]] = {}
     for location in (item for item in data if item not in overrides):
-        by_kind.setdefault(_kind(location, reading), []).append(location)
+        try:
+            kind = _kind(location, reading)
+        except MobilityError:
+            if reading.header or not (header := header_of_pings(_first_file(location), reading, timezone)):
+                raise
+            say(f"{location} has no header. Its columns look like {', '.join(header)}; if not, give input.header.")
+            kind, reading = "pings", reading.model_copy(update={"header": header})
+        by_kind.setdefault(kind, []).append(location)
     inputs = {kind: _one_location(kind, locations) for kind, locations in by_kind.items()}
-    main = [kind for kind in inputs if kind in ("fixes", "visits", "trips")]
+    main = [kind for kind in inputs if kind in MAIN_INPUTS]
     if len(main) != 1:
         raise MobilityError(
-            f"A config needs one of fixes, visits and trips, and these files are {', '.join(inputs) or 'none'}."
+            f"A config needs one of {', '.join(MAIN_INPUTS)}, and these files are {', '.join(inputs) or 'none'}."
         )
 
     layout = _LAYOUTS[main[0]]
@@ -91,7 +100,7 @@ def _show_table(source: Source, timezone: str) -> None:
             say(f"  in {piece.part.file.relative} and its like")
         say("  columns: " + ", ".join(f"{ours} from {theirs!r}" for ours, theirs in names))
         if piece.user_id is not None:
-            say(f"  user_id comes from the path; the first is {piece.user_id!r}")
+            say(f"  {source.layout.owner} comes from the path; the first is {piece.user_id!r}")
         if not (rows := piece.first_rows(source.layout)):
             continue
         usable = rows.filter(rows[REASON].is_null())
@@ -122,9 +131,13 @@ def _show_map(kind: str, file: File, reading: InputSettings) -> None:
         say("  no column gives a road's class, so every line counts")
 
 
-def _kind(location: str, reading: InputSettings) -> str:
+def _first_file(location: str) -> File:
     files = find_files(location, [*TABLES, *TRACKS, *(suffix for suffix in MAPS if suffix != ".zip")])
-    file = min(files, key=lambda file: (file.format in MAPS and file.format != ".parquet", file.format == ".txt"))
+    return min(files, key=lambda file: (file.format in MAPS and file.format != ".parquet", file.format == ".txt"))
+
+
+def _kind(location: str, reading: InputSettings) -> str:
+    file = _first_file(location)
     if file.format in TRACKS:
         return "fixes"
     if file.format == ".parquet" and is_map(file) and (kind := _kind_of_map(file)) != "pois":
@@ -144,7 +157,7 @@ def _kind(location: str, reading: InputSettings) -> str:
             return kind
     if is_map(file):
         return _kind_of_map(list_shapes(location)[0])
-    raise MobilityError(f"This is not fixes, visits, trips or POIs. As fixes: {faults['fixes']}")
+    raise MobilityError(f"This is not fixes, visits, pings, trips or POIs. As fixes: {faults['fixes']}")
 
 
 def _kind_of_map(file: File) -> str:
@@ -188,7 +201,7 @@ def _zone_of(source: Source, inputs: dict[str, str]) -> str:
         polygons = shapes.read_features(list_shapes(inputs["zones"])[0], "multipolygons").shapes
         zones[get_tz(*np.median(shapely.get_coordinates(polygons), axis=0).tolist())] = 1
     zone = max(zones, key=zones.__getitem__, default=None)
-    if not zone or zone.startswith(("Etc/", "Antarctica/")):
+    if not zone or not is_inhabited(zone):
         raise MobilityError("The files do not show the study area's time zone. Give it, as --timezone Asia/Shanghai.")
     return zone
 
@@ -200,11 +213,12 @@ def _text(name: str, timezone: str, inputs: dict[str, str], reading: InputSettin
     def path(location: str) -> str:
         return location if storage.is_remote(location) else os.path.relpath(Path(location).absolute(), folder)
 
-    is_trips = "trips" in inputs
+    is_trips = "trips" in inputs or "pings" in inputs
     lines = [
         "# Paths are relative to this file. docs/configuration.md lists every key.",
         f"name: {quoted(name)}  # of the registered model and the experiment",
-        f"task: {'destination' if is_trips else 'next-location'}",
+        f"task: {'destination' if is_trips else 'next-location'}"
+        + "  # or destination or demand, with their own model" * ("fixes" in inputs),
         f"timezone: {timezone}  # the study area's",
         f"workspace: {quoted(f'runs/{name}')}  # tables, metrics, the report and the MLflow store",
         "input:",

@@ -178,11 +178,26 @@ class StageRunner:
         settings = self.settings.model_dump_json(include=Preparation.model_fields.keys() - {"spark"})
         state = fingerprint([_identity(record) for record in records])
         made = {"state": state, "settings": json.loads(without_credentials(settings))}
-        self.tables = replace(self.tables, manifest=self.tables.manifest.model_copy(update=made))
+        manifest = self.tables.manifest.model_copy(update={**made, "stages": self._stages_to_keep()})
+        self.tables = replace(self.tables, manifest=manifest)
         if self.tables != self._committed:
             self.tables.manifest.save(self.tables.root)
+        for name in set(self._committed.names()).difference(self.tables.names()) if self._has_new_task else ():
+            storage.remove(self.tables.path(name))
         storage.remove(f"{self.tables.root}/{DRAFT}")
         self.tables.vacuum()
+
+    @property
+    def _has_new_task(self) -> bool:
+        """Whether the same facts last served another task, as fixes and trips can."""
+        earlier = self._committed.manifest
+        return earlier.settings.get("task") not in (None, self.settings.task) and self._facts.title in earlier.stages
+
+    def _stages_to_keep(self) -> dict[str, StageRecord]:
+        """What another task derived would go stale, and its periods would hide some of this one's trips."""
+        own = {"Quality", *(stage.title for stage in self.stages)}
+        records = self.tables.manifest.stages
+        return {title: each for title, each in records.items() if title in own or each.basis or not self._has_new_task}
 
     def stale(self) -> list[str]:
         """The titles of the stages that `run` has yet to commit. It starts no engine and writes nothing."""

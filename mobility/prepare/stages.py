@@ -52,7 +52,7 @@ def _derived_trips(settings: Preparation, facts: Stage, areas: list[Stage], key:
         (schemas.VEHICLE_TRIPS if settings.input.pings else schemas.PERSON_TRIPS,),
         reads=(*facts.writes, *[schemas.AREAS] * len(areas)),
         files=("boundary",),
-        settings=("timezone", "stays", "trips.row_rules", *_cells(key)),
+        settings=("task", "timezone", "stays", "trips.row_rules", *_cells(key)),
     )
 
 

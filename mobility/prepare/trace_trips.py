@@ -11,12 +11,13 @@ from ..core.geometry import distance_m, usual_travel_s
 from . import trip_kernels
 from .modes import modes_of
 from .quality import LONG_SILENCE
-from .settings import Preparation
+from .settings import Preparation, StayRules
 from .traces import Fixes, analyse_traces, cleaned, user_of
 
 _SECOND = 1_000_000  # ticks
 _UNEXPLAINED = 300 * _SECOND  # of silence after a stop's last fix, beyond which the departure is estimated
 _TOUCHING, _WITHIN_A_STOP = 60 * _SECOND, 120 * _SECOND
+_JUMP_SHARE = 1 / 3  # of a round trip's length, in one step
 _OUT_OF_SIGHT_M = 2000  # further than from a covered rank to the kerb
 _FLICKER = "flickering flag"
 
@@ -37,17 +38,22 @@ def cut_fixes(fixes: pa.Table, settings: Preparation, resumed: pa.Array | None =
     traces = analyse_traces(fixes, settings.clean, rules, settings.timezone, resumed, settings.trips.min_stay)
     goes_on = np.diff(user_of(traces.stops["first"], traces.kept.bounds)) == 0
     origins, destinations = traces.stops[:-1][goes_on], traces.stops[1:][goes_on]
-    trips = _between(traces.kept, origins, destinations, rules.max_gap.total_seconds())
+    trips = _between(traces.kept, origins, destinations, rules)
     found = [(traces.stays, traces.first_fix), (trips, origins["last"])]
     return Cut(traces.kept, found, traces.is_restart, traces.stops["first"], rules.radius_m)
 
 
-def _between(kept: Fixes, origins: np.ndarray, destinations: np.ndarray, max_gap_s: float) -> pa.Table:
+def _between(kept: Fixes, origins: np.ndarray, destinations: np.ndarray, rules: StayRules) -> pa.Table:
     """From each origin's last fix to its destination's first."""
     first, last, time = origins["last"].copy(), destinations["first"].copy(), kept.time
     ends = [(stops["lon"], stops["lat"]) for stops in (origins, destinations)]
     trips = _measured(kept, first, last, ends)
-    trips["reason"] = _first_reason({LONG_SILENCE: trips["longest_gap_s"] > max_gap_s})
+    is_round = distance_m(*ends[0], *ends[1]) < rules.radius_m
+    faults = {
+        LONG_SILENCE: trips["longest_gap_s"] > rules.max_gap.total_seconds(),
+        "a jump away and back": is_round & (trips["longest_step_m"] > _JUMP_SHARE * trips["length_m"]),
+    }
+    trips["reason"] = _first_reason(faults)
     # A stop's fixes reach as far as its radius, so some of the way lies within the stops.
     within_m = sum(distance_m(*end, kept.lon[fix], kept.lat[fix]) for end, fix in zip(ends, (first, last), strict=True))
     trips["length_m"] += within_m
@@ -57,7 +63,7 @@ def _between(kept: Fixes, origins: np.ndarray, destinations: np.ndarray, max_gap
     for_next_stop = time[last] - _travel(distance_m(*ends[0], *ends[1]))
     left = np.minimum.reduce([origins["finished"], for_next_fix, for_next_stop])
     waited = left - time[first] > _UNEXPLAINED
-    later_s = _along(kept, first[waited] + 1, last[waited])[1]
+    later_s = _along(kept, first[waited] + 1, last[waited])["longest_gap_s"]
     trips["longest_gap_s"][waited] = np.maximum(later_s, (time[first + 1] - left)[waited] / _SECOND)
 
     # Where two stops touch, nearly the whole trip lies within them.
@@ -100,10 +106,9 @@ def cut_pings(pings: pa.Table, settings: Preparation, resumed: pa.Array | None =
     return Cut(kept, found, is_restart, np.flatnonzero(is_restart), 0.0)
 
 
-def _along(kept: Fixes, first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    length_m, longest_gap_s = np.empty(len(first)), np.empty(len(first))
-    trip_kernels.measure(length_m, longest_gap_s, kept.time, kept.lon, kept.lat, first, last)
-    return length_m, longest_gap_s
+def _along(kept: Fixes, first: np.ndarray, last: np.ndarray) -> dict[str, np.ndarray]:
+    trip_kernels.measure(found := np.empty((3, len(first))), kept.time, kept.lon, kept.lat, first, last)
+    return dict(zip(("length_m", "longest_step_m", "longest_gap_s"), found, strict=True))
 
 
 def _measured(
@@ -116,7 +121,7 @@ def _measured(
         "finished_at": pa.array(kept.time[last], INSTANT),
         **dict(zip(("origin_lon", "origin_lat"), ends[0], strict=True)),
         **dict(zip(("destination_lon", "destination_lat"), ends[1], strict=True)),
-        **dict(zip(("length_m", "longest_gap_s"), _along(kept, first, last), strict=True)),
+        **_along(kept, first, last),
     }
 
 

@@ -110,7 +110,10 @@ def analyse_traces(
     limits = rules.radius_m, rules.min_duration // _TICK, rules.max_gap // _TICK, shortest
     method = robust if rules.method == "robust" else kernels
     found = found[: method.find_stays(found, *kept.arrays, kept.context, is_restart, *limits)]
-    stops, found = found[found["finished"] - kept.time[found["first"]] >= shortest], found[found["is_stay"]]
+    ends_trip = found["finished"] - kept.time[found["first"]] >= shortest
+    if rules.method == "robust":  # a lone fix and a short silence are more often a tower, or a point on the way
+        ends_trip &= found["is_stay"] | (found["last"] > found["first"])
+    stops, found = found[ends_trip], found[found["is_stay"]]
     first, last = found["first"], found["last"]
     spans = (pa.array(ticks, INSTANT) for ticks in (kept.time[first], kept.time[last], found["finished"]))
     stays = [kept.user_ids.take(user_of(first, kept.bounds)), *spans, found["lon"], found["lat"], last - first + 1]

@@ -19,27 +19,27 @@ _ONE_CORNER = 0.7  # the straight line, as a share of a way with one right angle
 
 @kernel
 def measure(
-    length_m: np.ndarray,
-    longest_gap_s: np.ndarray,
+    found: np.ndarray,
     time: np.ndarray,
     lon: np.ndarray,
     lat: np.ndarray,
     first: np.ndarray,
     last: np.ndarray,
 ) -> None:
-    """The way along each trip's fixes, from `first` to `last`, and the longest wait for one."""
+    """Fill `found` with the way along each trip's fixes, from `first` to `last`, and its longest step and wait."""
     for trip in range(len(first)):
-        metres, longest, level, cos_lat = 0.0, 0, math.inf, 0.0
+        length_m, longest_m, longest, level, cos_lat = 0.0, 0.0, 0, math.inf, 0.0
         for fix in range(first[trip], last[trip]):
             east, north = lon[fix + 1] - lon[fix], lat[fix + 1] - lat[fix]
             if abs(east) + abs(north) > _FLAT_DEGREES:
-                metres += metres_between(lon, lat, fix, fix + 1)
+                metres = metres_between(lon, lat, fix, fix + 1)
             else:
                 if abs(lat[fix] - level) > _FLAT_DEGREES:
                     level, cos_lat = lat[fix], math.cos(math.radians(lat[fix]))
-                metres += math.sqrt((east * cos_lat) ** 2 + north**2) * METRES_PER_DEGREE
+                metres = math.sqrt((east * cos_lat) ** 2 + north**2) * METRES_PER_DEGREE
+            length_m, longest_m = length_m + metres, max(longest_m, metres)
             longest = max(longest, time[fix + 1] - time[fix])
-        length_m[trip], longest_gap_s[trip] = metres, longest / _SECOND
+        found[0, trip], found[1, trip], found[2, trip] = length_m, longest_m, longest / _SECOND
 
 
 @kernel

@@ -50,6 +50,23 @@ def centre_of(rows: pa.Table) -> np.ndarray | None:
     return np.quantile(points, 0.5, axis=0, method="lower") if len(points) else None
 
 
+def is_longitude_first(one: float, other: float, timezone: str | None) -> bool | None:
+    """Of two coordinates without names. None if the place could be either."""
+    from tzfpy import get_tz
+
+    if max(abs(one), abs(other)) > 90:
+        return abs(one) > 90
+    if timezone:
+        fits = _fit(one, other, timezone), _fit(other, one, timezone)
+    else:
+        fits = is_inhabited(get_tz(float(one), float(other))), is_inhabited(get_tz(float(other), float(one)))
+    return None if fits[0] == fits[1] else fits[0] > fits[1]
+
+
+def is_inhabited(zone: str | None) -> bool:
+    return bool(zone) and not str(zone).startswith(("Etc/", "Antarctica/"))
+
+
 def _has_xy(part: Part) -> bool:
     return any(comparable(part.header[at]) == "x" for at in part.columns.values())
 
@@ -68,6 +85,6 @@ def _fit(lon: float, lat: float, timezone: str) -> int:
         return [ZoneInfo(zone).utcoffset(datetime(2024, month, 15)) for month in (1, 7)]
 
     zone = get_tz(float(lon), float(lat))
-    if not zone or zone.startswith(("Etc/", "Antarctica/")):
+    if not is_inhabited(zone):
         return 0
     return (zone == timezone) + (offsets(zone) == offsets(timezone))

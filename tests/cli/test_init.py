@@ -19,7 +19,7 @@ def test_the_written_config_is_the_one_that_made_the_tables(prepared, city, tmp_
     project.prepare()
     shown = capfd.readouterr().err
     assert "accuracy_m from 'accuracy_m'" in shown
-    assert shown.count("up to date") == 4
+    assert shown.count("up to date") == 5
     assert (project.config.name, project.config.model.name) == ("my-city", "habit")
 
 
@@ -48,6 +48,7 @@ def test_files_that_a_shell_listed_become_a_pattern_and_the_zone_is_found(tmp_pa
         (["nyc/layouts/parquet", "nyc/taxi_zones"], ["trips", "zones"], "America/New_York"),
         (["geolife/plt/100", "geolife/beijing_roads_2012.osm"], ["fixes", "roads"], "Asia/Shanghai"),
         (["benchmarks/foursquare_nyc_visits.csv"], ["visits"], "America/New_York"),
+        (["cabs"], ["pings"], "America/Los_Angeles"),
         (["studentlife/gps"], ["fixes"], "America/New_York"),
     ],
 )
@@ -65,6 +66,31 @@ def test_folders_that_a_shell_listed_become_a_pattern(tmp_path):
             (tmp_path / person / kind / "1.csv").write_text(text)
     config = load_config(write_config(list(map(str, tmp_path.glob("*/gps"))), tmp_path / "out.yaml", None))
     assert config.input.fixes == str(tmp_path / "*/gps")
+
+
+@pytest.mark.parametrize(
+    ("text", "timezone", "header"),
+    [
+        ("Taxi ID;timestamp;lng;lat;is_occupied\n7;2024-01-13 09:00;116,41;39,91;true\n", None, None),
+        ("B12,2024-01-13 09:00:00,116.41,39.91,1\n", None, ["vehicle_id", "time", "lon", "lat", "occupied"]),
+        ("17 41.89 12.49 0 1705136400\n", "Europe/Rome", ["vehicle_id", "lat", "lon", "occupied", "time"]),
+    ],
+)
+def test_pings_are_recognised_with_or_without_a_header(tmp_path, text, timezone, header):
+    (path := tmp_path / "a.csv").write_text(text)
+    config = load_config(write_config([str(path)], tmp_path / "out.yaml", timezone))
+    assert (config.task, config.input.pings, config.input.header) == ("destination", str(path), header)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["17 41.89 12.49 0 1705136400\n", "37.75 -122.39 35 0 1705136400\n", "37.75 -122.39 12 1705136400\n"],
+    ids=["Rome or Ethiopia", "a speed or a vehicle", "no flag"],
+)
+def test_columns_without_names_are_not_guessed_where_they_could_be_others(tmp_path, text):
+    (path := tmp_path / "a.csv").write_text(text)
+    with pytest.raises(MobilityError, match=r"has no header.*input\.header"):
+        write_config([str(path)], tmp_path / "out.yaml", None)
 
 
 def test_check_ins_are_visits_and_never_pois(tmp_path, capfd):

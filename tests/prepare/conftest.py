@@ -53,7 +53,7 @@ class Feed:
         last, daily = self.last, self.project()
         shutil.rmtree(self.folder / "fresh", ignore_errors=True)
         fresh, self.last = self.update(*overrides, workspace="fresh", files=self.all_sent), last
-        for name in set(fresh.tables.names()) - {"recent_fixes"}:
+        for name in set(fresh.tables.names()) - {"recent_fixes", "recent_pings"}:
             pd.testing.assert_frame_equal(in_order(daily, name), in_order(fresh, name), obj=name, check_exact=True)
 
     def data_files(self, table):
@@ -62,8 +62,8 @@ class Feed:
 
 def in_order(project, name):
     rows = project.table(name).drop(columns="split", errors="ignore")
-    if name == "fix_counts":  # whose rows are cut at resume points
-        rows = rows.groupby(["user_id", "day", "reason"], dropna=False, as_index=False)["rows"].sum()
+    if name in ("fix_counts", "ping_counts"):  # whose rows are cut at resume points
+        rows = rows.groupby([rows.columns[0], "day", "reason"], dropna=False, as_index=False)["rows"].sum()
     return rows.sort_values(list(rows), ignore_index=True)
 
 
@@ -87,6 +87,26 @@ def some_fixes():
     fixes.loc[fixes["user_id"] == "synthetic-002", ["lon", "lat"]] = fixes[["lon", "lat"]].iloc[0].to_numpy()
     fixes.loc[fixes.index[::500], "user_id"] = None
     return fixes.assign(network=np.arange(len(fixes)) % 7).sort_values("time", ignore_index=True)
+
+
+@pytest.fixture(scope="session")
+def some_pings(some_trips):
+    """Cabs that share out the trips, with a ping every two minutes and a flag that sometimes flickers."""
+    trips = some_trips.assign(**{end: pd.to_datetime(some_trips[end]) for end in ("started_at", "finished_at")})
+    trips = trips[
+        (trips["finished_at"] > trips["started_at"]) & (trips[["origin_lon", "destination_lon"]] < 0).all(axis=1)
+    ]
+    random, cabs = np.random.default_rng(0), []
+    for cab in range(4):
+        own = trips[cab::4]
+        own = own[own["started_at"] > own["finished_at"].cummax().shift() + pd.Timedelta(minutes=10)]
+        edges = own[["started_at", "finished_at"]].to_numpy("datetime64[s]").astype(int).ravel()
+        seconds = np.arange(edges[0] - 600, edges[-1] + 600, 120)
+        ends = {axis: own[[f"origin_{axis}", f"destination_{axis}"]].to_numpy().ravel() for axis in ("lon", "lat")}
+        occupied = (np.searchsorted(edges, seconds) % 2 == 1) ^ (random.random(len(seconds)) < 0.02)
+        columns = {axis: np.interp(seconds, edges, values) for axis, values in ends.items()}
+        cabs.append(pd.DataFrame({"vehicle_id": f"cab-{cab}", "time": seconds, **columns, "occupied": occupied}))
+    return pd.concat(cabs).sort_values("time", kind="stable", ignore_index=True)
 
 
 @pytest.fixture(scope="session")

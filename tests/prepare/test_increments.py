@@ -26,7 +26,13 @@ def duplicates(project):
 
 @pytest.mark.parametrize(
     ("kind", "method", "seed"),
-    [("trips", "robust", 0), ("visits", "robust", 1), ("fixes", "robust", 2), ("fixes", "paper", 3)],
+    [
+        ("trips", "robust", 0),
+        ("visits", "robust", 1),
+        ("fixes", "robust", 2),
+        ("fixes", "paper", 3),
+        pytest.param("pings", "robust", 4, marks=pytest.mark.slow),
+    ],
 )
 def test_any_order_of_new_late_replaced_and_removed_files_gives_a_fresh_run(feed, request, kind, method, seed):
     rows, random = request.getfixturevalue(f"some_{kind}"), np.random.default_rng(seed)

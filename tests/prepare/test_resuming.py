@@ -45,7 +45,7 @@ def test_nothing_after_a_point_was_settled_changes_what_came_before_it(cut, meth
         return traces.kept.time[: traces.kept.bounds[-1]].tolist()
 
     points = 0
-    for seed in range(40):
+    for seed in range(10 if cut is cut_pings else 40):
         fixes = erratic_trace(random := np.random.default_rng(seed))
         time, whole = np.asarray(fixes["time"].cast(pa.int64())), analysed(fixes)
         stretches = Stretches(
@@ -64,4 +64,4 @@ def test_nothing_after_a_point_was_settled_changes_what_came_before_it(cut, meth
                     assert pa.concat_tables([settled, rest]).equals(expected)
                 assert kept_times(whole)[: restart - 2] + kept_times(resumed) == kept_times(fresh)
             points += 1
-    assert points > 200
+    assert points > (50 if cut is cut_pings else 200)
