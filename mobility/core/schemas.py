@@ -44,6 +44,7 @@ class Table:
     columns: Mapping[str, pa.DataType] | None = None  # None: the model that fills it decides
     day: str | None = None  # the column that dates a row
     person: str | None = None  # the column that says whose a row is
+    is_public: bool = False  # it is made from maps alone, and no choice of its rows may depend on people
     has_extras: bool = False  # `input.extra_columns` follow its own
     totals: Totals | None = None  # without it, a table that is made from people is exported as personal data
     is_impersonal: bool = False  # it tells nothing about anyone, whatever it is made from
@@ -189,6 +190,7 @@ TRANSITIONS = Table(
     ),
 )
 PLACE_POIS = Table("place_pois", {"place_id": TEXT, "category": TEXT, "weight": REAL})
+PUBLIC_PLACES = Table("public_places", {"place_id": TEXT, **_POSITION, "pois": REAL}, is_public=True)
 REGIONS = Table(
     "regions",
     {
@@ -227,7 +229,7 @@ VISIT_PREDICTIONS = Table(
         **{"user_id": TEXT, "position": COUNT, "started_at": INSTANT, "place_id": TEXT},
         **{"model": TEXT, "rank": COUNT, "ties": COUNT, "probability": REAL},
         **{"top_place_id": TEXT, "top_probability": REAL},
-        **dict.fromkeys(("new_place", "new_user", "same_place"), FLAG),
+        **dict.fromkeys(("new_place", "new_user", "same_place", "new_to_user"), FLAG),
     },
     "started_at",
     "user_id",

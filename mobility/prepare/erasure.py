@@ -123,5 +123,5 @@ class FromFacts(StageRunner):
         for table in (table for table in stage.writes if not table.person):
             rows, key = self._held.get(table.name, table.schema.empty_table()), table.schema.names[0]
             left = self.tables.read(stage.reads[0].name, [key])[key]
-            self.write(table, rows.filter(pc.is_in(rows[key], left)))
+            self.write(table, rows if table.is_public else rows.filter(pc.is_in(rows[key], left)))
         self.tables = self.tables.with_stage(stage.title, record, [table.name for table in stage.writes])

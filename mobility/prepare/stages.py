@@ -79,7 +79,12 @@ def people_stages(settings: Preparation) -> list[Stage]:
         settings=("timezone", "stays.method", "places", "users", "split", *sampling),
     )
     pois = _stage(
-        "POIs", 1, schemas.PLACE_POIS, reads=(schemas.PLACES,), files=("pois",), settings=_poi_rules(settings)
+        "POIs",
+        2,
+        *(schemas.PLACE_POIS, schemas.PUBLIC_PLACES),
+        reads=(schemas.PLACES, *polygons),
+        files=("pois",),
+        settings=(*_poi_rules(settings), "places"),
     )
     return [*areas, facts, visits, pois, _derived_trips(settings, facts, areas, "places")]
 

@@ -10,7 +10,7 @@ from ..core.task import Task
 from ..prepare.quality import main_source
 from . import charts
 from .parts import Content, Figure, ReportInputs, Section
-from .summary import HEADLINE_METRICS, figure, meanings, scored, shares
+from .summary import HEADLINE_METRICS, figure, meanings, on_leaving, scored, shares
 
 
 def verdict(inputs: ReportInputs) -> tuple[str, Figure] | None:
@@ -28,7 +28,7 @@ def verdict(inputs: ReportInputs) -> tuple[str, Figure] | None:
         best = max(others, key=others.__getitem__)
         sentence += f"; the best baseline, {best}, {figure(key, others[best])}%"
     rows = [[name, *(figure(key, value) for key, value in row.items())] for name, row in models.items()]
-    caption = f"On {targets} ({shares(metrics)}). Split {metrics['split']}."
+    caption = " ".join([f"On {targets} ({shares(metrics)}). Split {metrics['split']}.", *on_leaving(metrics)])
     table = [["model", *models[own]], *rows]
     return f"{sentence}.", Figure("The model and its baselines", caption, table=table, terms=meanings(models[own]))
 

@@ -74,6 +74,17 @@ def difference(key: str, value: float) -> str:
     return "+" * (value >= 0) + figure(key, value + 0.0)
 
 
+def on_leaving(metrics: dict[str, Any]) -> list[str]:
+    """A sentence for a model that says when people leave."""
+    return [
+        f"Asked on arrival, {Path(name).name} is {row['leaving_mae_min']:.0f} min off the time of leaving on average, "
+        f"and the person's median stay there {row['median_stay_mae_min']:.0f} min. "
+        f"Its 80% intervals hold {row['leaving_coverage@80']:.0%} of the times."
+        for name, row in (metrics["models"] or metrics["validation"]).items()
+        if "leaving_mae_min" in row
+    ]
+
+
 def show_metrics(metrics: dict[str, Any], headline: Headline, stderr: bool = True) -> None:
     title, models = scored(metrics)
     keys, key = next(iter(models.values())), headline.metric
@@ -93,3 +104,5 @@ def show_metrics(metrics: dict[str, Any], headline: Headline, stderr: bool = Tru
     for name, lead in metrics.get("leads", {}).items():
         ends = interval(key, (lead["low"], lead["high"]), signed=True)
         write(f"{next(iter(models))} minus {name}, in {key}: {difference(key, lead['value'])} (95% interval {ends})")
+    for sentence in on_leaving(metrics):
+        write(sentence)

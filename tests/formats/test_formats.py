@@ -51,7 +51,7 @@ def test_a_model_answers_as_it_did_by_its_own_code_and_by_todays(stored, name, v
     uri, then = f"models:/{project.config.name}/{version}", pd.read_parquet(stored / f"{name}-answer-{version}.parquet")
     pd.testing.assert_frame_equal(project.predict(asked, model=uri), then, atol=1e-5)
     assert type(project.model(uri).get_raw_model()).__module__.startswith("mobility_model_")
-    if project.model(uri).get_raw_model().card.model["name"] == "tprm":
+    if project.model(uri).get_raw_model().card.model["name"] in ("tprm", "habit"):
         return  # today's is another network, and the product never gives it these weights
     today = load_predictor(project._registry.download(uri) / "data/model")
     pd.testing.assert_frame_equal(today.predict(pd.read_csv(asked)), then, atol=1e-5)

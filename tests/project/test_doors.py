@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -53,6 +54,7 @@ def test_a_run_shows_its_steps_and_results_without_the_engines_chatter(whole_run
         "fixes: ",
         "epoch 4",
         "recent-markov",
+        "off the time of leaving",
         "synthetic data",
         "load_model('models:/synthetic-people@champion')",
     ):
@@ -64,9 +66,7 @@ def test_a_seed_repeats_in_another_process_with_the_input_reversed(whole_run, co
     here = copy_of_prepared(*SMALL)
     assert here.train()["models"] == json.loads(whole_run.project.workspace.metrics.read_text())["models"]
     ours, theirs = (project.model().get_raw_model().model.knowledge for project in (here, whole_run.project))
-    assert {name: values.tolist() for name, values in ours.items()} == {
-        name: values.tolist() for name, values in theirs.items()
-    }
+    np.testing.assert_equal(ours, theirs)
 
 
 def test_a_second_run_skips_everything(whole_run, watch, city):
@@ -117,7 +117,11 @@ def test_predict_takes_raw_fixes_and_answers_as_it_does_for_their_stays(whole_ru
     )
     assert (done.code, done.calls) == (0, ""), done.output
     project.table("stays").to_csv(tmp_path / "stays.csv")
-    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out.csv"), project.predict(tmp_path / "stays.csv", top=3))
+    written = pd.read_csv(tmp_path / "out.csv")
+    written = written.assign(
+        **{name: pd.to_datetime(written[name], utc=True) for name in written.filter(like="leaves_")}
+    )
+    pd.testing.assert_frame_equal(written, project.predict(tmp_path / "stays.csv", top=3), check_dtype=False)
 
 
 def test_two_workers_score_every_target_as_one_does(whole_run, watch, copy_of_prepared, city):

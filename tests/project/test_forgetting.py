@@ -77,6 +77,8 @@ def traces_in(fixes):
         return bool(np.any((latitudes > south) & (latitudes < north)))
 
     def holds(path):
+        if "public_places" in path.parts:  # the map's, which has a cafe where they live
+            return False
         text = path.name + path.read_bytes().decode(errors="ignore")
         if path.suffix == ".parquet":
             rows = pq.ParquetFile(path).read()
@@ -150,7 +152,7 @@ def test_an_unknown_id_changes_nothing(copy, user_id):
 
 
 def test_it_needs_no_file_and_reaches_what_mlflow_only_hid(copy, tmp_path, traces_in):
-    pois = copy.table("place_pois")
+    pois, public = copy.table("place_pois"), copy.table("public_places")
     shutil.rmtree(tmp_path / "data")
     assert copy.forget(PLANTED) == ["1"]
     client = copy._registry.client
@@ -162,6 +164,7 @@ def test_it_needs_no_file_and_reaches_what_mlflow_only_hid(copy, tmp_path, trace
     assert copy.status()["champion"] == 2
     kept = pois[pois["place_id"].isin(copy.table("places")["place_id"])].reset_index(drop=True)
     assert 0 < len(kept) < len(pois) and copy.table("place_pois").equals(kept)
+    assert copy.table("public_places").equals(public)  # a choice among them would show which are visited
 
 
 def test_nothing_is_removed_until_a_replacement_loads(copy, monkeypatch):

@@ -44,13 +44,18 @@ def fixes(people):
     return pd.read_parquet(people.config.input.fixes)
 
 
+def from_json(reply):
+    rows = pd.DataFrame(json.loads(reply, parse_constant=pytest.fail)["predictions"])
+    return rows.assign(**{name: pd.to_datetime(rows[name]) for name in rows if name.startswith("leaves_")})
+
+
 def over_rest(model, rows, kind="json", **params):
     body = rows.to_csv(index=False)
     if kind == "json":
         body = json.dumps({"dataframe_records": json.loads(rows.to_json(**RECORDS)), "params": params})
     content_type = {"json": "application/json", "csv": "text/csv"}[kind]
     reply = scoring_server.invocations(body, content_type, model, model.metadata.get_input_schema())
-    return pd.DataFrame(json.loads(reply.response, parse_constant=pytest.fail)["predictions"])
+    return from_json(reply.response)
 
 
 def every_door(project, rows, folder):
@@ -221,7 +226,7 @@ def test_the_model_is_served_from_its_own_requirements_alone(task, request, tmp_
     }
     command = [*loopback_only, venv / "bin/python", "-c", SERVE_AND_ASK, project._registry.champion_uri]
     subprocess.run(command, env=environment, cwd=tmp_path, check=True, timeout=300)
-    served = pd.DataFrame(json.loads((tmp_path / "reply.json").read_text(), parse_constant=pytest.fail)["predictions"])
+    served = from_json((tmp_path / "reply.json").read_text())
     assert_same({"here": project.predict(rows), "served": served}, list(served)[:2])
 
 

@@ -1,5 +1,6 @@
 """Synthetic people with homes, jobs and habits, and the stays that they truly make."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,15 +23,8 @@ class People:
 
 
 def simulate_people(city: City, count: int = 60, days: int = 28, fix_every_s: int = 600) -> People:
-    centres = city.block_centres()
-    # The blocks of each zone. People stay near a block's centre, away from the streets.
-    blocks = {
-        kind: centres[np.hypot(*(centres - [zone.x_m, zone.y_m]).T) <= zone.radius_m] for kind, zone in ZONES.items()
-    }
     fixes, stays = [], []
-    for person in range(count):
-        random = np.random.default_rng([city.seed, 2, person])
-        times, places, activities = _stays(_plan(centres, blocks, days, random), days)
+    for person, (times, places, activities, random) in enumerate(lives(city, count, days)):
         user_id = f"synthetic-{person:03d}"
         lon, lat = to_lon_lat(places)
         spans = {"started_at": _instants(times[:, 0]), "finished_at": _instants(times[:, 1])}
@@ -38,6 +32,18 @@ def simulate_people(city: City, count: int = 60, days: int = 28, fix_every_s: in
         seconds, columns = record(times, places, fix_every_s, random)
         fixes.append(pd.DataFrame({"user_id": user_id, "time": _instants(seconds), **columns}))
     return People(pd.concat(fixes, ignore_index=True), pd.concat(stays, ignore_index=True))
+
+
+def lives(city: City, count: int, days: int) -> Iterator[tuple[np.ndarray, np.ndarray, list[str], np.random.Generator]]:
+    """Each person's stays, as `_stays` gives them, and their own source of further chance."""
+    centres = city.block_centres()
+    # The blocks of each zone. People stay near a block's centre, away from the streets.
+    blocks = {
+        kind: centres[np.hypot(*(centres - [zone.x_m, zone.y_m]).T) <= zone.radius_m] for kind, zone in ZONES.items()
+    }
+    for person in range(count):
+        random = np.random.default_rng([city.seed, 2, person])
+        yield *_stays(_plan(centres, blocks, days, random), days), random
 
 
 def _instants(seconds: np.ndarray) -> pd.DatetimeIndex:

@@ -25,6 +25,7 @@ class Outcomes:
     top_probability: np.ndarray
     likelihood: np.ndarray  # of what happened: the true place, or else any place that was not named
     same_place: np.ndarray  # whether the target is in the place of the visit before
+    new_to_user: np.ndarray  # or in one where the person has never been
 
 
 def evaluate(scorer: Scorer, histories: Histories, samples: Samples) -> Outcomes:
@@ -49,18 +50,20 @@ def evaluate(scorer: Scorer, histories: Histories, samples: Samples) -> Outcomes
             ]
         )
     best, ties, *rest = (np.concatenate(column) for column in zip(*parts, strict=True))
-    return Outcomes(Ranks(best, ties), *rest, same_place=_same_place(histories, samples))
+    kinds = _same_place(histories, samples), histories.is_first_there[samples.current + 1]
+    return Outcomes(Ranks(best, ties), *[*rest, *kinds])
 
 
-def rank_scores(ranks: Ranks, same_place: np.ndarray) -> dict[str, np.ndarray]:
-    """Each target's value of each metric. `moves_` ones are NaN where the person did not change place."""
+def rank_scores(ranks: Ranks, same_place: np.ndarray, new_to_user: np.ndarray) -> dict[str, np.ndarray]:
+    """Each target's value of each metric. One with a prefix is NaN for the targets that it leaves out."""
     every = {**{f"acc@{k}": ranks.hits(k) for k in (1, 5, 10)}, "mrr": ranks.reciprocal(), "ndcg@10": ranks.ndcg(10)}
-    return every | {f"moves_{key}": np.where(same_place, np.nan, every[key]) for key in ("acc@1", "mrr")}
+    moves = {f"moves_{key}": np.where(same_place, np.nan, every[key]) for key in ("acc@1", "mrr")}
+    return every | moves | {"new_to_user_acc@10": np.where(new_to_user, every["acc@10"], np.nan)}
 
 
 def summarise(outcomes: Outcomes, worker: Worker) -> dict[str, float]:
     """The metrics over all workers' samples."""
-    per_row = rank_scores(outcomes.ranks, outcomes.same_place)
+    per_row = rank_scores(outcomes.ranks, outcomes.same_place, outcomes.new_to_user)
     metrics = worker.means({key: values[~np.isnan(values)] for key, values in per_row.items()})
     # Expected calibration error: how far the top place's probability is from how often it is right.
     confidence = np.nan_to_num(outcomes.top_probability)
@@ -70,7 +73,7 @@ def summarise(outcomes: Outcomes, worker: Worker) -> dict[str, float]:
 
 
 def novelty(histories: Histories, samples: Samples, training_place_ids: np.ndarray) -> dict[str, np.ndarray]:
-    """Whether each target's place and user are absent from training, and whether it is the current place."""
+    """Whether each target's place and user are absent from training, and the place is the current one or new."""
     place = histories.place[samples.current + 1]
     trained = np.isin(histories.user[samples.current], histories.user[histories.in_period(TRAIN)])
     known = set(training_place_ids)
@@ -78,6 +81,7 @@ def novelty(histories: Histories, samples: Samples, training_place_ids: np.ndarr
         "new_place": np.array([place_id not in known for place_id in histories.place_ids(place)], bool),
         "new_user": ~trained,
         "same_place": _same_place(histories, samples),
+        "new_to_user": histories.is_first_there[samples.current + 1],
     }
 
 

@@ -16,7 +16,7 @@ from .samples import Histories, Samples
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from ...learning.job import Job
+    from ...learning.job import Job, Worker
 
 # All that a model knows beside its weights; it is stored with them. It always has "place_id", "place_lon"
 # and "place_lat": the places that the model can name without seeing them in a history.
@@ -36,6 +36,8 @@ class Scores:
 
 
 Scorer = Callable[[Samples], Scores]
+# [samples, 3] epoch seconds: the median, and the 10% and 90% points, of when each person leaves, if still there.
+LeavingTimes = Callable[[Samples], np.ndarray]
 
 
 def in_batches(samples: Samples, size: int = 512) -> Iterator[Samples]:
@@ -57,6 +59,10 @@ class Forecaster(ABC):
     def scorer(self, histories: Histories) -> Scorer:
         """Scores batches of samples from these histories. Any network is in eval mode."""
 
+    def leaving_times(self, histories: Histories) -> LeavingTimes | None:
+        """Likewise, for a model that can say when a stay will end."""
+        return None
+
 
 class TrainableForecaster(Forecaster):
     holds_user_data: ClassVar[bool]
@@ -77,6 +83,10 @@ class TrainableForecaster(Forecaster):
     def learnable(self, histories: Histories, samples: Samples) -> Samples:
         """Those of a refit's samples that it has weights for."""
         return samples
+
+    def calibrate(self, histories: Histories, worker: Worker) -> None:
+        """After training: fit to the validation period whatever the loss does not."""
+        return
 
     @abstractmethod
     def examples(self, histories: Histories, samples: Samples) -> tuple[int, Callable[[np.ndarray], Tensor]]:

@@ -73,7 +73,9 @@ class Predictor:
         found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         user, place, as_of_s = found.pop("user"), found.pop("place"), found.pop("as_of")
         if np.any(np.diff(histories.user[asked.current]) == 0):  # someone has several answers
-            found["as_of"] = pd.to_datetime(as_of_s, unit="s", utc=True)
+            found["as_of"] = as_of_s.astype("datetime64[s]")
+        for name in [name for name, values in found.items() if values.dtype.kind == "M"]:
+            found[name] = pd.DatetimeIndex(found[name].astype("datetime64[us]"), tz="UTC")
         lon, lat = self._positions(histories, user, place)
         ids = {
             "user_id": histories.user_ids[user],

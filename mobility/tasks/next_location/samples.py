@@ -75,6 +75,32 @@ class Histories:
         ids[~known] = self.other_places[numbers[~known] - len(self.known_places)]
         return ids
 
+    @cached_property
+    def is_first_there(self) -> np.ndarray:
+        """Whether the place is new to the person."""
+        return ~pd.Series(self.user * self.place_count + self.place).duplicated().to_numpy()
+
+    @cached_property
+    def has_end(self) -> np.ndarray:
+        """False for a check-in, and for a visit that has only just begun."""
+        return self.finished > self.started
+
+    @cached_property
+    def is_finished(self) -> np.ndarray:
+        return np.asarray(self.table["finished_at"].is_valid())
+
+    @cached_property
+    def ends_when_last_seen(self) -> np.ndarray:
+        """Among stays from fixes, this marks the open ones: no fix has shown that the person left."""
+        return np.asarray(pc.equal(self.table["finished_at"], self.table["last_seen_at"]).fill_null(False))
+
+    @cached_property
+    def length_s(self) -> np.ndarray:
+        """Until the visit's end or the next one's start, whichever is first. It is known only once that has begun."""
+        is_followed = np.append(self.user[1:] == self.user[:-1], False)[: len(self.user)]
+        followed_at = np.where(is_followed, np.roll(self.started, -1), np.maximum(self.finished, self.started))
+        return np.where(self.has_end, np.minimum(self.finished, followed_at), followed_at) - self.started
+
     def in_period(self, period: str) -> np.ndarray:
         return np.asarray(pc.equal(self.table["split"], period))
 
@@ -87,6 +113,10 @@ class Histories:
         self, current: np.ndarray, at: np.ndarray, arrival: np.ndarray, ongoing: np.ndarray | bool = False
     ) -> "Samples":
         return Samples(current, at, local_seconds(at, self.timezone), np.full(len(current), ongoing), arrival)
+
+    def asked_at(self, samples: "Samples", at: np.ndarray, ongoing: np.ndarray | bool) -> "Samples":
+        """The same questions at other moments."""
+        return self.samples_at(samples.current, at, samples.arrival, ongoing)
 
     def first_since(self, current: np.ndarray, since: np.ndarray) -> np.ndarray:
         """Each user's earliest visit that began at or after `since`, and never later than `current`."""

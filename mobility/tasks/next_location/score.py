@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
+from ...core.clock import INSTANT
 from ...core.schemas import INPUT_VISITS, STAYS, VISITS, Table
 from ...core.tables import Tables
 from ...engines.spark.engine import Engine, spark_schema
@@ -16,7 +17,7 @@ from ...serving.stay_rules import rules_of
 from .requests import with_open_stays
 from .task import NEXT_PLACES
 
-_TYPES = {"string": pa.string(), "long": pa.int64(), "double": pa.float64()}
+_TYPES = {"string": pa.string(), "long": pa.int64(), "double": pa.float64(), "datetime": INSTANT}
 _VISITS_AT_ONCE = 200_000
 
 

@@ -15,7 +15,7 @@ from ...core.splits import TEST, TRAIN, VALIDATION
 from ...core.tables import Tables
 from ...errors import MobilityError
 from ...learning.checkpoint import load_into, weights_of
-from ...learning.job import Job, Result, Worker
+from ...learning.job import Epoch, Job, Result, Worker
 from ...learning.loop import fit, refit
 from ...learning.metrics import validation_sample
 from ...learning.outputs import mark_refitted, save_card, save_rows
@@ -24,6 +24,7 @@ from ...serving.stay_rules import rules_of
 from ...serving.stored import save_arrays, save_weights
 from .evaluate import evaluate, novelty, prediction_rows, summarise
 from .forecaster import Knowledge, TrainableForecaster
+from .leaving import leaving_metrics
 from .models.markov import BASELINES
 from .samples import Histories, user_parts
 from .windows import training_places
@@ -54,11 +55,12 @@ def plan(job: Job) -> Plan:
     return Plan(knowledge, np.asarray(training_places(job)["place_id"]), later)
 
 
-def train(job: Job, plan: Plan, worker: Worker, out: Path) -> Result:
+def fitted(job: Job, plan: Plan, worker: Worker) -> tuple[TrainableForecaster, Histories, list[Epoch]]:
+    """The model at its best epoch, this worker's users, and the curves."""
     torch.manual_seed(job.seed)
     model: TrainableForecaster = job.model.implemented_in(__package__)(plan.knowledge, job.model)
     histories = Histories.of_table(job.tables.read("visits", where=worker.own_rows), job.timezone, model.places)
-    validation, test = histories.samples(VALIDATION), histories.samples(TEST)
+    validation = histories.samples(VALIDATION)
     model.network.to(worker.device)
     scorer = model.scorer(histories)
     keys = validation.arrival + np.asarray(histories.table["shard"])[validation.current]
@@ -74,7 +76,13 @@ def train(job: Job, plan: Plan, worker: Worker, out: Path) -> Result:
 
     examples, loss_of = model.examples(histories, histories.samples(TRAIN))
     curves = fit(model.network, examples, loss_of, validate, job.model, worker, job.seed)
+    model.calibrate(histories, worker)
+    return model, histories, curves
 
+
+def train(job: Job, plan: Plan, worker: Worker, out: Path) -> Result:
+    model, histories, curves = fitted(job, plan, worker)
+    scorer, validation, test = model.scorer(histories), histories.samples(VALIDATION), histories.samples(TEST)
     flags = novelty(histories, test, plan.training_place_ids)
     test_samples = int(worker.total(len(test)))
     metrics: dict[str, Any] = {
@@ -90,13 +98,16 @@ def train(job: Job, plan: Plan, worker: Worker, out: Path) -> Result:
         if test_samples:
             metrics["models"][name] = summarise(outcomes, worker)
         rows.append(prediction_rows(name, outcomes, histories, test, flags))
+    if times := model.leaving_times(histories):
+        from_fixes = rules_of(job.tables) is not None
+        for period, scores in {VALIDATION: metrics["validation"], TEST: metrics["models"]}.items():
+            scores.get(job.model.name, {}).update(leaving_metrics(times, histories, period, from_fixes, worker))
     save_rows(out, "predictions", worker, pa.concat_tables(rows))
     if worker.rank == 0:
         _save_card(out / "model", job)
         save_arrays(out / "model", plan.knowledge)
         save_weights(out / "model", weights_of(model.network))
     if plan.refit_knowledge is not None:
-        del loss_of  # and the evidence that it holds
         model = _refitted(model, plan.refit_knowledge, histories.table, job, worker)
         if worker.rank == 0:
             mark_refitted(out / "model", job, "visits", "coalesce(finished_at, last_seen_at, started_at)")

@@ -28,7 +28,7 @@ def project(spark, tmp_path_factory):
 
 def test_every_target_counts_and_an_unseen_place_is_a_miss(project):
     assert project.metrics["test_samples"] == 5
-    assert project.metrics["shares"] == {"new_place": 0.2, "new_user": 0.2, "same_place": 0}
+    assert project.metrics["shares"] == {"new_place": 0.2, "new_user": 0.2, "same_place": 0, "new_to_user": 0.4}
     rows = project.table("predictions").query("model == 'remvl'")
     assert rows["place_id"].tolist() == list("QZPQQ")
     assert rows["rank"].isna().tolist() == [False, True, False, False, False]

@@ -8,6 +8,7 @@ import mobility
 from mobility import MobilityError
 
 COLUMNS = ["user_id", "started_at", "last_seen_at", "finished_at", "lon", "lat"]
+LEAVING = ["leaves_from", "leaves_at", "leaves_until"]
 HOME, WORK, PARK = (8.54, 47.37), (8.56, 47.38), (8.53, 47.39)  # far from the city that it was trained on
 ZONE = "Atlantic/Azores"
 
@@ -84,21 +85,83 @@ def test_its_probabilities_are_calibrated(habit):
     assert habit.metrics["models"]["habit"]["ece"] < 0.1  # on some 130 targets
 
 
-def test_its_files_hold_no_user_and_no_place_of_fewer_than_three(habit, prepared):
-    # The place scheme is the road map's blocks, whoever visits them.
-    stored = b"".join(file.read_bytes() for file in habit.folder.iterdir() if file.name != "areas.parquet")
-    places = prepared.table("places")
-    private, shared = (places["place_id"][rows] for rows in (places["train_users"] < 3, places["train_users"] >= 3))
-    assert len(private) and all(f'"{place}"'.encode() in stored for place in shared)
-    assert not any(f'"{place}"'.encode() in stored for place in private)
-    assert b"synthetic-0" not in stored
+def test_its_files_hold_no_user_and_nothing_of_a_place_that_fewer_than_three_visit(habit, prepared):
+    assert not any(b"synthetic-0" in file.read_bytes() for file in habit.folder.iterdir())
+    users = prepared.table("places").set_index("place_id")["train_users"]
+    stored = pd.Series(habit.model.knowledge["place_users"], habit.model.places)
+    assert users.between(1, 2).any() and stored[stored > 0].to_dict() == users[users >= 3].to_dict()
+    # The others are the map's, whoever visits them.
+    assert set(stored.index) == {*users[users >= 3].index, *prepared.table("public_places")["place_id"]}
 
 
-def test_no_one_is_offered_a_place_that_fewer_than_three_others_visit(habit, city_visits, prepared):
-    answers = habit.predict(city_visits[COLUMNS], top=1000)
-    offered = answers.merge(city_visits[["user_id", "place_id"]].drop_duplicates(), how="left", indicator=True)
-    strange = offered.query("_merge == 'left_only'")["place_id"]
-    assert len(strange) and prepared.table("places").set_index("place_id")["train_users"][strange].min() >= 3
+def test_places_that_no_one_has_visited_are_offered_from_the_map(copy_of_prepared, city, city_visits, train_on):
+    project = copy_of_prepared(f"input.pois={city.parent / 'data/synthetic_pois.csv'}", "model.epochs=1")
+    project.prepare()
+    public, answers = project.table("public_places"), train_on(project).predict(city_visits[COLUMNS], top=1000)
+    assert public["pois"].sum() == 900 and set(project.table("areas")["place_id"]) <= set(public["place_id"])
+    unvisited = answers[~answers["place_id"].isin(city_visits["place_id"])].merge(public)
+    assert (unvisited["pois"] > 0).any()
+    assert ((unvisited["pois"] > 0) == (unvisited["reason"] == "has points of interest")).all()
+    assert not unvisited["reason"].str.contains("others").any()
+
+
+def leaving(habit, visits, **asked):
+    """From, at and until, on the local clock."""
+    [row] = habit.predict(visits, top=1, **asked)[LEAVING].to_numpy()
+    return [time.tz_convert(ZONE).tz_localize(None) for time in row]
+
+
+def test_it_says_on_arrival_when_a_stranger_will_leave(habit):
+    for until, left in {"2030-03-27 09:00": "2030-03-27 17:30", "2030-03-27 18:00": "2030-03-28 08:00"}.items():
+        early, at, late = leaving(habit, commuter(until))
+        assert early < at < late and abs(at - pd.Timestamp(left)) < pd.Timedelta("75min")
+
+
+def test_the_end_of_a_stay_is_not_read_while_it_goes_on(habit):
+    whole, arrived = commuter("2030-03-30"), commuter("2030-03-27 09:00")
+    pd.testing.assert_frame_equal(habit.predict(whole, as_of="2030-03-27 08:12"), habit.predict(arrived))
+
+
+@pytest.mark.parametrize("as_of", ["2030-03-27 12:00:01", "2030-03-27 21:00", "2030-03-31 03:00", "2031-01-01"])
+def test_no_one_leaves_before_the_moment_of_asking(habit, as_of):
+    early, at, late = leaving(habit, commuter("2030-03-27 09:00"), as_of=as_of)
+    assert pd.Timestamp(as_of) <= early <= at <= late
+
+
+def test_a_finished_visit_has_its_own_end_and_one_that_was_only_seen_a_later_one(habit):
+    visits, end = commuter("2030-03-28")[:-1], pd.Timestamp("2030-03-27 17:30")
+    assert leaving(habit, visits) == [end] * 3
+    early, _, late = leaving(habit, visits.rename(columns={"finished_at": "last_seen_at"}))
+    assert end <= early < late
+
+
+def test_places_allow_for_when_the_person_will_leave(habit):
+    """On Friday evening the next move is Saturday's."""
+    assert first_choice(habit, commuter("2030-03-28 20:00").assign(as_of="2030-03-28 23:00")) == WORK
+    assert first_choice(habit, commuter("2030-03-29 20:00").assign(as_of="2030-03-29 23:00")) == PARK
+
+
+def test_the_leaving_metrics_are_those_of_its_answers_and_beat_the_median_stay(habit, city_visits):
+    stays = city_visits.assign(minutes=(city_visits["finished_at"] - city_visits["started_at"]).dt.total_seconds() / 60)
+    stays = stays[stays["finished_at"] > stays["last_seen_at"]]
+    targets, medians = stays.query("split == 'test'"), []
+    for target in targets.itertuples():
+        earlier = stays[(stays["user_id"] == target.user_id) & (stays["position"] < target.position)]
+        here = earlier[earlier["place_id"] == target.place_id]
+        medians.append((here if len(here) else earlier)["minutes"].median())
+    asked = city_visits[COLUMNS].assign(as_of=targets["started_at"])
+    answers = habit.predict(asked, top=1).merge(
+        targets, left_on=["user_id", "as_of"], right_on=["user_id", "started_at"]
+    )
+    expected = {
+        "leaving_mae_min": (answers["leaves_at"] - answers["finished_at"]).abs().mean().total_seconds() / 60,
+        "leaving_coverage@80": answers["finished_at"].between(answers["leaves_from"], answers["leaves_until"]).mean(),
+        "median_stay_mae_min": (targets["minutes"] - medians).abs().mean(),
+    }
+    assert len(answers) == len(targets) > 80
+    assert {key: habit.metrics["models"]["habit"][key] for key in expected} == pytest.approx(expected, rel=1e-3)
+    assert expected["leaving_mae_min"] < 0.7 * expected["median_stay_mae_min"]
+    assert 0.7 < expected["leaving_coverage@80"] < 0.9
 
 
 def test_an_answer_does_not_depend_on_who_else_is_in_the_request(habit, city_visits):
@@ -130,7 +193,13 @@ def test_it_learns_from_visits_with_no_coordinates_and_no_durations(spark, city_
     scores = predictor.metrics["models"]
     assert scores["habit"]["mrr"] > scores["recent-markov"]["mrr"]
     answers = predictor.predict(visits)
-    assert len(answers) == 5 * 24 and answers["lon"].isna().all()
+    assert len(answers) == 5 * 24 and answers[["lon", *LEAVING]].isna().all(axis=None)
+    assert "leaving_mae_min" not in scores["habit"]
+
+
+def test_no_one_leaves_after_a_told_arrival(city_model):
+    visits = commuter("2030-03-27 09:00").assign(arrival_at="2030-03-27 11:00")
+    assert max(leaving(city_model("model.arrival_time=true"), visits)) == pd.Timestamp("2030-03-27 11:00")
 
 
 @pytest.mark.parametrize("arrival", [{}, {"arrival_at": "2030-03-01"}])

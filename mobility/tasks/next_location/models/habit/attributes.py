@@ -30,6 +30,7 @@ ATTRIBUTES = {
     "visitors": "others",
     "movers": "others",
     "near movers": "others distance",
+    "pois": "others",
     "same category": "categories",
     **{f"category: {name}": f"categories {VISIT_COUNTS[name]}" for name in _BY_CATEGORY},
 }
@@ -96,6 +97,7 @@ def attributes(
                 np.log1p(found.visitors[sample, column]),
                 np.log1p(found.movers[sample, column]),
                 np.log1p(found.near_movers[sample, column]),
+                np.log1p(found.pois[sample, column]),
                 1.0 * (category[row] == category[start] >= 0),
                 kind_month / (whole[month] + 0.1),
                 kind_after / (whole[after_category] + 0.1),

@@ -1,4 +1,4 @@
-"""The places worth scoring: the person's own latest ones, then shared ones that may draw them."""
+"""The places worth scoring: the person's own latest ones, then shared and public ones that may draw them."""
 
 from typing import NamedTuple
 
@@ -9,8 +9,7 @@ from .measures import apart_m
 from .past import Asked, Past
 from .population import MOVES_PER_PLACE, SHARED_BY, Population
 
-NEAREST = 96  # shared places around the current one that are considered
-_ORIGINS = 6  # the nearest of those, whose moves count too
+_ORIGINS = 6  # the nearest shared places, whose moves count too
 _NEAR_M = 500.0
 _REACH_M = 100_000.0
 
@@ -22,6 +21,7 @@ class Candidates(NamedTuple):
     latest: np.ndarray  # the person's latest visit there; -1 for a place taken from the population
     new: np.ndarray  # whether they have never been there
     visitors: np.ndarray  # how many others visit it
+    pois: np.ndarray  # how many POIs it holds
     movers: np.ndarray  # how many others go there from the current place
     near_movers: np.ndarray  # and from places near it, weighted by nearness
 
@@ -66,9 +66,9 @@ def choose(
 ) -> None:
     """Fill `out`. The asker is taken out of a count if their visits up to `horizon` show them to be in it.
 
-    `nearest` is [samples, NEAREST] shared places, nearest first and padded with -1.
+    `nearest` is what `Nearby` finds around each sample.
     """
-    size = own_places + NEAREST + len(population.popular) + (_ORIGINS + 1) * MOVES_PER_PLACE
+    size = own_places + nearest.shape[1] + len(population.popular) + (_ORIGINS + 1) * MOVES_PER_PLACE
     # The places in view: slot_of[places[slot]] is slot + 1, and 0 for all others.
     slot_of, places = np.zeros(past.place_count, np.int32), np.empty(size, np.int64)
     latest, new = np.empty(own_places, np.int64), np.empty(size, np.bool_)
@@ -119,7 +119,7 @@ def choose(
                 metres = apart_m(past.position, now, population.position, place)
                 if metres < _REACH_M or metres == np.inf or movers[slot]:
                     draw = visitors[slot] * (1 + 4 * movers[slot] + near_movers[slot])
-                    pull[slot] = draw / (min(metres, _REACH_M) + 100)
+                    pull[slot] = (draw + population.public_draw[place]) / (min(metres, _REACH_M) + 100)
 
         for column in range(own + shared_places):
             slot = column
@@ -135,6 +135,7 @@ def choose(
             out.latest[row, column] = latest[slot] if slot < own else -1
             out.visitors[row, column], out.movers[row, column] = visitors[slot], movers[slot]
             out.near_movers[row, column] = near_movers[slot]
+            out.pois[row, column] = population.pois[places[slot]] if places[slot] < known else 0
         for slot in range(slots):
             slot_of[places[slot]] = 0
             movers[slot] = near_movers[slot] = visitors[slot] = pull[slot] = 0

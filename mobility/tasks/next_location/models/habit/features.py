@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
 from .....errors import MobilityError
 from .....serving.arrays import Array
@@ -12,10 +11,13 @@ from ...forecaster import Knowledge
 from ...samples import Histories, Samples
 from ...settings import HabitSettings
 from .attributes import ATTRIBUTES, READS, attributes
-from .candidates import NEAREST, Candidates, choose
+from .candidates import Candidates, choose
 from .context import SITUATION, situations
+from .leaving import StayFeatures
+from .nearby import Nearby
 from .past import Asked, Past, past_of
 from .population import population_of
+from .stay_counts import count_stays
 from .visit_counts import VISIT_COUNTS, count_visits
 
 # The network's inputs, each with the groups that it draws on; `model.without` switches a group off.
@@ -57,11 +59,13 @@ class FeatureBuilder:
     def __init__(self, knowledge: Knowledge, settings: HabitSettings) -> None:
         self.settings, self.population = settings, population_of(knowledge)
         self.categories = pd.Index(knowledge["category"], object)
-        located = np.flatnonzero(~np.isnan(self.population.position[:, 0]))
-        self._tree, self._located = KDTree(self.population.position[located]), np.append(located, -1)
+        self.have_ends, self.from_fixes = bool(knowledge["have_ends"][0]), bool(knowledge["from_fixes"][0])
+        # Check-ins do not say when anyone leaves, and a told arrival says more than the time of leaving would.
+        self.asks_at_leaving = self.have_ends and not settings.arrival_time
+        self._nearby = Nearby(self.population)
 
     def read(self, histories: Histories) -> Past:
-        past = past_of(histories, self.categories, self.population.category)
+        past = past_of(histories, self.categories, self.population.category, self.from_fixes)
         if "distance" in self.settings.without:
             past.position[:] = np.nan
         return past
@@ -71,9 +75,14 @@ class FeatureBuilder:
     ) -> tuple[Candidates, Features]:
         """`horizon` is the last of each user's visits that the population's counts are taken to include."""
         settings, asked = self.settings, self._asked(past, samples, alone)
+        if settings.arrival_time and (samples.arrival < past.started[asked.now]).any():
+            raise MobilityError(
+                "This model was trained with arrival_time: true, so every user needs an arrival_at that "
+                "is no earlier than their last visit. Give one, or train a model without that setting."
+            )
         shape = len(samples), settings.own_places + settings.shared_places
-        found = Candidates(np.full(shape, -1), np.full(shape, -1), np.zeros(shape, bool), *np.zeros((3, *shape)))
-        nearest = self._nearest(past.position[asked.now])
+        found = Candidates(np.full(shape, -1), np.full(shape, -1), np.zeros(shape, bool), *np.zeros((4, *shape)))
+        nearest = self._nearby.around(past.position[asked.now])
         choose(past, self.population, asked, horizon, nearest, settings.own_places, settings.shared_places, found)
 
         count = np.sum(found.place >= 0, axis=1)
@@ -83,27 +92,24 @@ class FeatureBuilder:
         shares = totals / np.repeat(overall + 0.01, np.diff(bounds), axis=0)
         evidence = np.hstack([np.log1p(totals), np.sqrt(shares), others])
         context = np.hstack([np.log1p(overall), situations(past, asked, found.latest)])
-        unknown = (category < 0) | (category > len(self.categories)) | ("categories" in settings.without)
-        category[unknown] = len(self.categories)
-        blocks = evidence.reshape(-1, BLOCK, len(EVIDENCE)), category.reshape(-1, BLOCK)
+        blocks = evidence.reshape(-1, BLOCK, len(EVIDENCE)), self._known(category).reshape(-1, BLOCK)
         return found, Features.of(*blocks, context, count)
 
-    def _nearest(self, position: np.ndarray) -> np.ndarray:
-        nearest, located = np.full((len(position), NEAREST), -1), ~np.isnan(position[:, 0])
-        nearest[located] = self._located[self._tree.query(position[located], NEAREST)[1]]
-        return nearest
+    def build_stays(self, past: Past, samples: Samples, intervals: np.ndarray) -> StayFeatures:
+        """For the first `intervals` after each sample's moment."""
+        asked = self._asked(past, samples)
+        category = self._known(past.category[asked.now])
+        return StayFeatures.of(*count_stays(past, asked, intervals), category, intervals)
 
-    def _asked(self, past: Past, samples: Samples, alone: np.ndarray | bool) -> Asked:
+    def _known(self, category: np.ndarray) -> np.ndarray:
+        unknown = (category < 0) | (category > len(self.categories)) | ("categories" in self.settings.without)
+        return np.where(unknown, len(self.categories), category)
+
+    def _asked(self, past: Past, samples: Samples, alone: np.ndarray | bool = False) -> Asked:
         now = np.ascontiguousarray(samples.current)
-        asked_at, ahead_s = np.maximum(samples.asked_at, past.started[now]), np.zeros(len(now), np.int64)
-        if self.settings.arrival_time:
-            if (samples.arrival < past.started[now]).any():
-                raise MobilityError(
-                    "This model was trained with arrival_time: true, so every user needs an arrival_at that "
-                    "is no earlier than their last visit. Give one, or train a model without that setting."
-                )
-            ahead_s = np.maximum(samples.arrival - asked_at, 0)
+        asked_at = np.maximum(samples.asked_at, past.started[now])
+        ahead_s = np.maximum(samples.arrival - asked_at, 0) * self.settings.arrival_time
         first = np.maximum(past.first[now], now - self.settings.max_visits + 1)
         alone = np.full(len(now), alone) | ("others" in self.settings.without)
-        ongoing = samples.ongoing | (asked_at == past.started[now])  # a visit with no end has only just begun
+        ongoing = samples.ongoing & (self.have_ends | (asked_at > past.started[now]))
         return Asked(first, now, asked_at, ahead_s, ongoing, alone)

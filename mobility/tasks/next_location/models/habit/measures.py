@@ -9,6 +9,9 @@ from .....core.clock import DAY_S, HOUR_S, weekday
 from .....core.jit import cached_njit
 
 day_of_week: Callable[[Any], Any] = cached_njit(weekday)
+# A bell of each width in minutes, by the minutes between two times of day.
+_MINUTES = np.minimum(np.arange(1440), 1440 - np.arange(1440))
+BELL_20, BELL_60, BELL_180 = (np.exp(-0.5 * (_MINUTES / width) ** 2) for width in (20, 60, 180))
 
 
 @cached_njit(inline="always")

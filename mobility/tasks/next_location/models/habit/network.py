@@ -6,6 +6,7 @@ from types import ModuleType
 
 from .....serving.arrays import Array
 from .features import CONTEXT, EVIDENCE, Features
+from .layers import Layers
 
 # The outcomes that come before the candidates: a place that is not among them, new to the person or not.
 UNLISTED_NEW, UNLISTED_OLD = range(2)
@@ -17,16 +18,8 @@ _NEW, _EXPLORING = list(EVIDENCE).index("new"), list(CONTEXT).index("exploring")
 def forward(xp: ModuleType, weights: Mapping[str, Array], features: Features, training: bool = False) -> Array:
     """Log probabilities, [samples, UNLISTED + candidates]; padding has -inf."""
     evidence, category, first = features.evidence, features.category, features.first_block
-
-    def layer(name: str, x: Array) -> Array:
-        return xp.linear(x, weights[f"{name}.weight"], weights.get(f"{name}.bias"))
-
-    def standardised(name: str, x: Array) -> Array:
-        if not training:
-            x = x.clip(weights[f"{name}.low"], weights[f"{name}.high"])  # what training never saw is not extrapolated
-        # Scaling the weights is far less work than scaling the rows.
-        weight = weights[f"{name}.weight"] * weights[f"{name}.scale"]
-        return xp.linear(x, weight, weights[f"{name}.bias"] - (weight * weights[f"{name}.mean"]).sum(1))
+    layers = Layers(xp, weights, training)
+    layer, standardised = layers.linear, layers.standardised
 
     def per_block(x: Array) -> Array:  # [samples, width] -> [blocks, 1, width]
         return xp.take(x, features.sample)[:, None]

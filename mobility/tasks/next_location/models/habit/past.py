@@ -21,8 +21,12 @@ class Past(NamedTuple):
     position: np.ndarray  # [visits, 3] metres; NaN if unknown
     started: np.ndarray
     started_local: np.ndarray
-    # These three are known only once the next visit has begun, so they are never read of the current one.
-    stay_s: np.ndarray
+    visit_number: np.ndarray  # how often they had been there before
+    # These are known only once the next visit has begun, so they are never read of the current one.
+    seen_s: np.ndarray  # from its start until they were last seen there
+    length_s: np.ndarray  # and until they left; a check-in lasts until the next
+    stay_s: np.ndarray  # the same, but 0 for a check-in
+    is_open: np.ndarray  # whether they may have stayed longer
     night: np.ndarray  # how much of a night the stay covers
     office: np.ndarray  # and of a weekday's office hours
 
@@ -48,16 +52,13 @@ class Asked(NamedTuple):
     alone: np.ndarray  # whether to use nothing from other people
 
 
-def past_of(histories: Histories, categories: pd.Index, place_category: np.ndarray) -> Past:
+def past_of(histories: Histories, categories: pd.Index, place_category: np.ndarray, from_fixes: bool) -> Past:
     user, place, count = histories.user, histories.place, histories.place_count
     user_places, user_place_first, user_place = np.unique(user * count + place, return_index=True, return_inverse=True)
     arrivals = np.flatnonzero(user[1:] == user[:-1]) + 1
     move_key, move_first = np.unique(user_place[arrivals - 1] * count + place[arrivals], return_index=True)
 
-    ended = histories.last_seen.copy()
-    ended[arrivals - 1] = np.minimum(ended[arrivals - 1], histories.started[arrivals])
-    stay_s = np.maximum(ended - histories.started, 0)
-    local = histories.started_local
+    local, stay_s = histories.started_local, histories.length_s * histories.has_end
     return Past(
         first=histories.bounds[user],
         place=place,
@@ -67,7 +68,11 @@ def past_of(histories: Histories, categories: pd.Index, place_category: np.ndarr
         position=on_sphere_m(histories.lon, histories.lat),
         started=histories.started,
         started_local=local,
+        visit_number=pd.Series(user_place).groupby(user_place).cumcount().to_numpy(copy=True),
+        seen_s=np.clip(histories.last_seen - histories.started, 0, histories.length_s),
+        length_s=histories.length_s,
         stay_s=stay_s,
+        is_open=histories.ends_when_last_seen & histories.has_end & from_fixes,
         night=_covered(local, stay_s, 23, 8),
         office=_covered(local, stay_s, 9, 8) * (weekday(local) < 5),
         place_count=count,

@@ -28,6 +28,7 @@ def reasons(histories: Histories, samples: Samples, features: Features, chosen: 
         return (times(name) >= 2) & (value(f"share: {name}") ** 2 > 0.5)
 
     after, in_period, visits = times("after here"), times("in this period"), times("visits")
+    visited, near = value("visitors") > 0, value("near here") > _WALK
     rules = [
         (usually("after here in this period"), "usually follows {here} on {period}", after),
         (usually("after here"), "usually follows {here}", after),
@@ -38,8 +39,11 @@ def reasons(histories: Histories, samples: Samples, features: Features, chosen: 
         (visits >= 2, "visited {n} times", visits),
         (visits == 1, "visited once", visits),
         (value("movers") > 0, "others go there from here", visits),
-        (value("near here") > _WALK, "nearby, and visited by others", visits),
-        (np.full(rows.shape, True), "popular with others", visits),
+        (visited & near, "nearby, and visited by others", visits),
+        (visited, "popular with others", visits),
+        (value("pois") > 0, "has points of interest", visits),
+        (near, "nearby", visits),
+        (np.full(rows.shape, True), "among the nearest places", visits),
     ]
     applies, texts, numbers = zip(*rules, strict=True)
     rule = np.argmax(applies, axis=0)

@@ -4,7 +4,7 @@ import numpy as np
 
 from .....core.clock import DAY_S, HOUR_S
 from .....core.jit import cached_njit
-from .measures import apart_m, day_of_week, period
+from .measures import BELL_20, BELL_60, BELL_180, apart_m, day_of_week, period
 from .past import Asked, Past
 
 # Ways to weigh an earlier visit, each with the groups of evidence that it draws on. "Set out" compares when
@@ -42,9 +42,6 @@ VISIT_COUNTS = {
     "hours stayed": "duration",
 }
 _COUNT = len(VISIT_COUNTS)
-# A bell of each width in minutes, by the minutes between two times of day.
-_MINUTES = np.minimum(np.arange(1440), 1440 - np.arange(1440))
-_BELL_20, _BELL_60, _BELL_180 = (np.exp(-0.5 * (_MINUTES / width) ** 2) for width in (20, 60, 180))
 _AHEAD = np.exp(-np.arange(1440) / 240)
 
 
@@ -54,10 +51,12 @@ def _alike(a_s: int, b_s: int) -> float:
 
 
 @cached_njit(error_model="numpy")
-def _add_visits(
-    past: Past, first: int, now: int, asked_at: int, ahead_s: int, column_of: np.ndarray, totals: np.ndarray
-) -> None:
-    """Add each visit from `first` to `now` to its candidate's `totals`, in the order of VISIT_COUNTS."""
+def _add_visits(past: Past, asked: Asked, sample: int, column_of: np.ndarray, totals: np.ndarray) -> None:
+    """Add each visit that the sample reads to its candidate's `totals`, in the order of VISIT_COUNTS."""
+    first, now = asked.first[sample], asked.now[sample]
+    asked_at, ahead_s = asked.asked_at[sample], asked.ahead_s[sample]
+    # Like is compared with like: the moment of leaving with earlier ends, else with when they were last seen.
+    stayed_s = past.stay_s if asked.ongoing[sample] else past.seen_s
     place, started, started_local = past.place, past.started, past.started_local
     here, stay_s = place[now], asked_at - started[now]
     local = started_local[now] + stay_s
@@ -73,16 +72,16 @@ def _add_visits(
         follows = after = near = category = in_period = stay = gap = set_out = set_out_wide = 0.0
         if visit > first:
             origin = visit - 1
-            left = started_local[origin] + past.stay_s[origin]
+            left = started_local[origin] + stayed_s[origin]
             out_minute = (left - local) // 60 % 1440
             follows, after = 1.0, 1.0 * (place[origin] == here)
             near = 1 / (1 + (apart_m(past.position, origin, past.position, now) / 300) ** 2)
             category = 1.0 * (past.category[origin] == past.category[now] >= 0)
-            in_period, stay = 1.0 * (period(left) == this_period), _alike(past.stay_s[origin], stay_s)
-            gap = _alike(started[visit] - started[origin] - past.stay_s[origin], ahead_s)
-            set_out, set_out_wide = _BELL_60[out_minute], _BELL_180[out_minute]
+            in_period, stay = 1.0 * (period(left) == this_period), _alike(stayed_s[origin], stay_s)
+            gap = _alike(started[visit] - started[origin] - stayed_s[origin], ahead_s)
+            set_out, set_out_wide = BELL_60[out_minute], BELL_180[out_minute]
             if after:
-                left_here = started[origin] + past.stay_s[origin]
+                left_here = started[origin] + stayed_s[origin]
         two_back = place[visit - 2] if visit > first + 1 else -1
         is_over = visit < now
         weights = (
@@ -106,11 +105,11 @@ def _add_visits(
             in_period,
             day_type * set_out,
             day_type * set_out_wide,
-            day_type * _BELL_20[minute],
-            day_type * _BELL_60[minute],
-            day_type * _BELL_180[minute],
-            week * _BELL_60[minute],
-            slow * (its_day == day) * _BELL_180[minute],
+            day_type * BELL_20[minute],
+            day_type * BELL_60[minute],
+            day_type * BELL_180[minute],
+            week * BELL_60[minute],
+            slow * (its_day == day) * BELL_180[minute],
             day_type * _AHEAD[minute],
             slow * gap * (0.1 + max(after, near)),
             slow * past.night[visit] * is_over,
@@ -134,7 +133,7 @@ def count_visits(past: Past, asked: Asked, latest: np.ndarray, bounds: np.ndarra
         for column in range(own):
             column_of[past.user_place[latest[sample, column]]] = column
         totals[: own + 1] = 0
-        _add_visits(past, asked.first[sample], now, asked.asked_at[sample], asked.ahead_s[sample], column_of, totals)
+        _add_visits(past, asked, sample, column_of, totals)
         for column in range(own + 1):
             for kind in range(_COUNT):
                 overall[sample, kind] += totals[column, kind]
