@@ -164,7 +164,7 @@ USERS = Table(
     person="user_id",
 )
 _TRAINING_VISITS = "SELECT user_id, place_id FROM visits WHERE split = 'train'"
-_TRAINING_MOVES = """
+TRAINING_MOVES = """
     SELECT a.user_id, a.place_id AS from_place_id, b.place_id AS to_place_id
     FROM visits a JOIN visits b ON a.user_id = b.user_id AND a.position + 1 = b.position
     WHERE a.split = 'train' AND b.split = 'train'"""
@@ -186,7 +186,7 @@ TRANSITIONS = Table(
     "transitions",
     {"from_place_id": TEXT, "to_place_id": TEXT, "transitions": COUNT, "users": COUNT},
     totals=Totals(
-        ("from_place_id", "to_place_id"), (), (Measure(("transitions",), lambda _: _TRAINING_MOVES, "users"),)
+        ("from_place_id", "to_place_id"), (), (Measure(("transitions",), lambda _: TRAINING_MOVES, "users"),)
     ),
 )
 PLACE_POIS = Table("place_pois", {"place_id": TEXT, "category": TEXT, "weight": REAL})

@@ -1,6 +1,6 @@
 """Takes people out of the tables for good, and makes the derived tables again, if need be without any file."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 from ..core import storage
 from ..core.manifest import DRAFT, Manifest, StageRecord
 from ..core.progress import say
-from ..core.schemas import DAILY_QUALITY, Table
+from ..core.schemas import DAILY_QUALITY, PLACE_POIS, PLACES, TRAINING_MOVES, TRANSITIONS, Table
+from ..core.splits import TRAIN
 from ..core.stage import Stage
 from ..core.tables import Edit, Tables
 from ..core.workspace import Workspace, fingerprint
@@ -82,11 +83,6 @@ class FromFacts(StageRunner):
         }
 
     @property
-    def has_facts(self) -> bool:
-        """Those of format 1 lack tables that today's stages read."""
-        return all(self.tables.has(table.name) for table in self._facts.writes)
-
-    @property
     def has_expired(self) -> bool:
         return False
 
@@ -125,3 +121,29 @@ class FromFacts(StageRunner):
             left = self.tables.read(stage.reads[0].name, [key])[key]
             self.write(table, rows if table.is_public else rows.filter(pc.is_in(rows[key], left)))
         self.tables = self.tables.with_stage(stage.title, record, [table.name for table in stage.writes])
+
+
+def recounting(tables: Tables) -> Callable[[], None]:
+    """For format 1, whose tables are too few for today's stages. Asked before an erasure, and called after it."""
+    held = {table.name: tables.read(table.name) for table in (PLACES, PLACE_POIS)}
+
+    def recount() -> None:
+        left, training = Tables.at(tables.root), f"FILTER (WHERE split = '{TRAIN}')"
+        counts = left.query(
+            f"""SELECT place_id, count(*) {training} AS train_visits, count(DISTINCT user_id) {training} AS train_users
+                FROM visits GROUP BY 1"""
+        )
+        places = held[PLACES.name].drop_columns(counts.column_names[1:]).join(counts, "place_id", join_type="inner")
+        pois = held[PLACE_POIS.name]
+        rows = {
+            PLACES.name: places.select(held[PLACES.name].column_names),
+            PLACE_POIS.name: pois.filter(pc.is_in(pois["place_id"], counts["place_id"])),
+            TRANSITIONS.name: left.query(
+                f"""SELECT from_place_id, to_place_id, count(*) AS transitions, count(DISTINCT user_id) AS users
+                    FROM ({TRAINING_MOVES}) GROUP BY 1, 2"""
+            ),
+        }
+        left = left.commit("Totals, of format 1", StageRecord(digest=""), rows)
+        left.manifest.model_copy(update={"state": fingerprint(left.manifest.stages)}).save(left.root)
+
+    return recount

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING
 from ..config import Config
 from ..core import storage
 from ..core.progress import say
+from ..core.schemas import Table
 from ..core.tables import Tables
 from ..core.telemetry import without_credentials
 from ..core.workspace import Workspace, write_text
 from ..engines.mlflow.holdings import MODEL, REPORT, Holding, find_holdings, remove, stored_texts
 from ..engines.mlflow.registry import PROMOTED, Registry, load_served, loading
 from ..errors import MobilityError
-from ..prepare.erasure import FromFacts, erase, people_on_disk
+from ..prepare.erasure import FromFacts, erase, people_on_disk, recounting
 from ..prepare.runner import StageRunner
 from ..sources.forgotten import Forgotten, add_to_list
 from ..tasks import TASKS
@@ -112,7 +113,9 @@ def expire_in_mlflow(registry: Registry, workspace: Workspace) -> None:
 
 def _find(config: Config, workspace: Workspace, user_id: str) -> bool:
     """Whether they are in the tables. One of whom the workspace has no trace is refused."""
-    everyone = people_on_disk(Tables.at(workspace.tables), TASKS[config.task].tables(config))
+    tables, declared = Tables.at(workspace.tables), {table.name: table for table in TASKS[config.task].tables(config)}
+    of_other_inputs = (Table(name, person="user_id") for name in tables.names() if name not in declared)
+    everyone = people_on_disk(tables, [*declared.values(), *of_other_inputs])
     forgotten = Forgotten.of(workspace, config.privacy.forget_list)
     if user_id in everyone:
         return True
@@ -146,18 +149,19 @@ def _erase_from_tables(config: Config, workspace: Workspace, people: Collection[
 
 
 def _way_to_prepare(config: Config, workspace: Workspace) -> Callable[[], None]:
-    """From the files if they are as they were, so that `quality` counts the rows as forgotten; else from the facts."""
-    task, stages = TASKS[config.task], TASKS[config.task].stages(config)
+    """From the files if they are as they were, so that `quality` counts the rows as forgotten; else from the tables."""
+    task, tables = TASKS[config.task], Tables.at(workspace.tables)
 
     def from_files() -> None:
-        StageRunner(stages, config, workspace).run()
+        StageRunner(task.stages(config), config, workspace).run()
 
+    if not tables.manifest.settings:  # format 1, or no run has ever finished
+        return recounting(tables) if tables.manifest.state else from_files
     with suppress(MobilityError):
-        if not StageRunner(stages, config, workspace).stale():
+        if not StageRunner(task.stages(config), config, workspace).stale():
             return from_files
-    prepared = config.as_prepared(Tables.at(workspace.tables).manifest.settings)
-    from_facts = FromFacts(task.stages(prepared), prepared, workspace)
-    return from_facts.run if from_facts.has_facts else from_files
+    prepared = config.as_prepared(tables.manifest.settings)
+    return FromFacts(task.stages(prepared), prepared, workspace).run
 
 
 def _erase_from_models(project: Project, unfinished: Unfinished, confirm: Callable[[str], bool]) -> list[str]:
@@ -214,7 +218,8 @@ def _train_replacement(project: Project, registry: Registry, held: list[Holding]
         train_and_register(config, project.workspace, registry)
         if not (version := project.tables.manifest.stages["Training"].facts["version"]):
             raise MobilityError(f"{config.trained_model().name} is not a model that can be served.")
-        with loading(folder := registry.download(f"models:/{registry.model}/{version}")):
+        folder = registry.download(f"models:/{registry.model}/{version}", project.workspace.local_scratch / "model")
+        with loading(folder):
             served = load_served(folder)
             served.predict(served.get_raw_model().example())
     except MobilityError as error:
@@ -232,7 +237,7 @@ def _train_replacement(project: Project, registry: Registry, held: list[Holding]
 def _out_of_reach(
     workspace: Workspace, registry: Registry | None, held: list[Holding], lost: set[str]
 ) -> Iterator[str]:
-    yield "your input files, what you exported, backups, and servers that have loaded an old model"
+    yield "your input files, what you exported, backups, and old models that were downloaded or are being served"
     if workspace.is_remote:
         yield f"earlier object versions under {workspace.location}, if the bucket keeps them"
     for holding in held:

@@ -138,3 +138,21 @@ def test_an_old_model_loads_again_after_its_first_download_is_deleted(stored, tm
     load_served(registry.download(None, tmp_path / "first"))
     shutil.rmtree(tmp_path / "first")
     assert len(load_served(registry.download("models:/synthetic-people/1")).predict(asked))
+
+
+def test_a_person_is_erased_without_the_files_and_the_totals_are_counted_again(stored, tmp_path):
+    copy = shutil.copytree(stored, tmp_path / "copy")
+    project = mobility.open(copy / "people.yaml", "ray.workers=0", "model.epochs=1")
+    assert not Path(project.config.input.fixes).exists()
+    visits, moves = project.table("visits"), project.table("transitions")["transitions"].sum()
+    person = visits["user_id"][0]
+    assert project.forget(person) == ["1", "2"]
+    training = visits.query("split == 'train'")
+    theirs, others = training.query("user_id == @person"), training.query("user_id != @person")
+    places = project.table("places").set_index("place_id")
+    assert set(places.index) == set(visits.query("user_id != @person")["place_id"])
+    assert places.query("train_users > 0")["train_users"].equals(others.groupby("place_id")["user_id"].nunique())
+    assert project.table("transitions")["transitions"].sum() == moves - len(theirs) + 1
+    assert project.forget(yes=True) == [] and project.status()["champion"] == 3
+    files = (path for path in project.workspace.root.rglob("*") if path.is_file())
+    assert [path for path in files if person.encode() in path.read_bytes()] == []
