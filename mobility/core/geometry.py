@@ -89,7 +89,12 @@ class PlaceScheme:
         ids = np.empty(len(points), object)
         area = np.full(len(points), len(self._areas))
         if self.method == "areas":
-            np.minimum.at(area, *self._tree.query(shapely.points(lon, lat), predicate="intersects"))
+            point, near = self._tree.query(shapely.points(lon, lat))
+            # Prepared shapes answer ten times as fast. These are this call's own, since threads cannot share them.
+            own, used = pd.factorize(near)
+            shapely.prepare(shapes := shapely.from_wkb(self._areas["geometry"].to_numpy()[used]))
+            inside = shapely.intersects_xy(shapes[own], lon[point], lat[point])
+            np.minimum.at(area, point[inside], near[inside])
         outside = area == len(self._areas)
         ids[~outside] = self._areas.index.to_numpy()[area[~outside]]
         positions = zip(lat[outside].tolist(), lon[outside].tolist(), strict=True)
