@@ -206,7 +206,9 @@ def predict(
         rows = pa.Table.from_pandas(predictions, preserve_index=False).replace_schema_metadata()
         write_rows([Geometries(project.tables).add(rows) if is_map(out) else rows], out, project.config.timezone)
     else:
-        sys.stdout.buffer.write(to_csv(predictions).encode())
+        times = predictions.select_dtypes("datetimetz")
+        local = {name: times[name].dt.tz_convert(project.config.timezone) for name in times}
+        sys.stdout.buffer.write(to_csv(predictions.assign(**local)).encode())
 
 
 @commands.command()
