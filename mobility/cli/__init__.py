@@ -54,14 +54,15 @@ def demo(
 
 @commands.command()
 def init(
-    data: Annotated[list[str], typer.Argument(help="Files or folders of fixes, visits, trips, roads, POIs or zones.")],
+    data: Annotated[list[str], typer.Argument(help="Files or folders of traces, trips, counts, roads, POIs or zones.")],
     out: Annotated[Path | None, typer.Option(help="The config to write.")] = None,
     timezone: Annotated[str | None, typer.Option(help="The study area's; else found from coordinates.")] = None,
+    task: Annotated[str | None, typer.Option(help="next-location, destination or demand; else by the files.")] = None,
 ) -> None:
     """Look at data files, and write a config for them."""
     from .init import write_config
 
-    write_config(data, out, timezone)
+    write_config(data, out, timezone, task)
 
 
 @commands.command()
@@ -183,14 +184,14 @@ def export(
 @commands.command()
 def predict(
     config: ConfigFile,
-    source: Annotated[str, typer.Argument(metavar="INPUT", help="Visits, raw fixes or trips.")],
+    source: Annotated[str, typer.Argument(metavar="INPUT", help="Visits, raw fixes, trips or counts.")],
     overrides: Overrides = None,
     top: Top = 5,
     out: Annotated[Path | None, typer.Option(help=f"{_FILE} Else CSV is printed.")] = None,
     model: ModelUri = None,
     as_of: Annotated[str | None, typer.Option(help="Ask at this local time, and read nothing later.")] = None,
 ) -> None:
-    """Rank next places or destinations with a registered model."""
+    """Rank next places or destinations, or forecast demand, with a registered model."""
     import pyarrow as pa
 
     from ..export.files import check_format, is_map, to_csv, write_rows
@@ -218,12 +219,13 @@ def score(
     model: ModelUri = None,
     top: Top = 5,
     hour: Annotated[list[str] | None, typer.Option(help="For trips: a local time; may be repeated.")] = None,
+    as_of: Annotated[str | None, typer.Option(help="For demand: forecast from this local time.")] = None,
     as_json: AsJson = False,
     strict: Strict = False,
 ) -> None:
-    """Write everyone's next places, or the trips expected in given hours, to Delta."""
+    """Write everyone's next places, the trips expected in given hours, or demand's forecasts, to Delta."""
     with carry_out(config, overrides, as_json, strict) as call:
-        table, tables = call.project.score(model, top, hour or []), call.project.tables
+        table, tables = call.project.score(model, top, hour or [], as_of), call.project.tables
         call.extras = {"scored": {"table": table, "rows": tables.count(table), **tables.facts(table)}}
 
 

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from .. import open as open_project
@@ -41,6 +41,22 @@ model:
   functions: 6  # as many as the city has kinds of zone
   epochs: 4  # a small city needs fewer of both
   draws: 15000
+"""
+_DEMAND = f"""\
+# Synthetic data: the same trips, counted by the hour.
+name: synthetic-demand
+task: demand
+timezone: {TIMEZONE}
+workspace: demand
+input:
+  trips: data/synthetic_trips.parquet
+  synthetic: true
+regions:
+  method: h3
+  h3_resolution: 7
+model:
+  name: pulse
+  examples: 80000  # a small city needs fewer
 """
 
 
@@ -79,7 +95,6 @@ def _running_meanwhile(config: Path) -> Iterator[None]:
         except Exception:
             process.send_signal(signal.SIGINT)
             raise
-        say("")
         for line in process.stderr or ():
             say(line.rstrip())
     if process.returncode:
@@ -87,24 +102,24 @@ def _running_meanwhile(config: Path) -> Iterator[None]:
 
 
 def run_demo(folder: Path, overrides: list[str]) -> None:
-    people, trips = folder / "people.yaml", folder / "trips.yaml"
+    people, trips, demand = (folder / f"{name}.yaml" for name in ("people", "trips", "demand"))
     if not people.exists():
         with step("Generating a synthetic city"):
             write_people(folder)
     if not trips.exists():
         write_trips(folder)
+    if not demand.exists():
+        demand.write_text(_DEMAND)
     # The tasks have different models, and each needs its own workspace.
     shared = [override for override in overrides if not re.match(r"(model|workspace|name)\b", override)]
     residents, taxis = open_project(people, *overrides), open_project(trips, *shared)
-    if shared:  # these may name one store or cluster for both
-        residents.run()
-        say("")
-        taxis.run()
-    else:
-        with _running_meanwhile(trips):
-            residents.run()
+    with nullcontext() if shared else _running_meanwhile(trips):  # overrides may name one store or cluster for all
+        for project in (residents, open_project(demand, *shared), *[taxis] * bool(shared)):
+            project.run()
+            say("")
     say("\nWhat the regions are for:")
     for label in taxis.table("functions").query("model == 'nmf'")["label"].unique():
         say(f"  {label}")
     say(f"\nTry: mobility predict {people} {folder / 'data' / 'synthetic_fixes.parquet'} --top 3")
     say(f"     mobility predict {trips} {folder / 'data' / 'synthetic_origins.csv'} --top 3")
+    say(f"     mobility predict {demand} {folder / 'data' / 'synthetic_trips.parquet'} --out forecasts.csv")

@@ -15,25 +15,31 @@ import shapely
 from ..config import load_config
 from ..core import storage
 from ..core.progress import say
+from ..core.task import Task
 from ..core.workspace import write_text
 from ..errors import MobilityError
+from ..prepare.demand_settings import NO_HOLIDAYS, country_of
 from ..sources import shapes
 from ..sources.axes import centre_of, is_inhabited
 from ..sources.files import MAPS, OSM, TABLES, TRACKS, File, find_files, list_pois, list_shapes, list_source
-from ..sources.layouts import FIXES, PINGS, POIS, ROADS, TRIPS, VISITS, ZONES, Layout, holds_visits
+from ..sources.known_ahead import read_known_ahead
+from ..sources.layouts import COUNTS, FIXES, PINGS, POIS, ROADS, TRIPS, VISITS, ZONES, Layout, holds_visits
 from ..sources.pois import is_map
 from ..sources.rows import REASON
 from ..sources.settings import MAIN_INPUTS, InputSettings
 from ..sources.source import Piece, Source, open_source, read_header
 from ..sources.times import Clock
 from ..sources.unnamed import header_of_pings
+from ..tasks import DEMAND, TASKS
 
-_LAYOUTS = {layout.name: layout for layout in (TRIPS, VISITS, PINGS, FIXES, POIS)}
+_LAYOUTS = {layout.name: layout for layout in (COUNTS, TRIPS, VISITS, PINGS, FIXES, POIS)}
 _NOTES = {
     "fixes": "raw GNSS fixes",
     "visits": "ready-made visits",
     "pings": "vehicles' positions; a trip is a run of occupied ones",
     "trips": "origin-destination trips",
+    "counts": "trips by step, and by region or pair",
+    "known_ahead": "columns that are known in advance",
     "roads": "places are the blocks between these",
     "pois": "points of interest",
     "zones": "these polygons are the places or regions",
@@ -43,26 +49,36 @@ _ROWS_PER_VOTE = 1000
 _BOUNDARY_POLYGONS = 10  # more than this are zones
 
 
-def write_config(data: Sequence[str], out: Path | None, timezone: str | None) -> Path:
+def write_config(data: Sequence[str], out: Path | None, timezone: str | None, task: str | None = None) -> Path:
     """`data` may also hold `input.key=value` settings, for files that need them."""
     overrides = [item for item in data if re.match(r"input\.[\w.]+=", item)]
     reading = load_config({"name": "init", "timezone": timezone or "UTC", "input": {"fixes": "."}}, overrides).input
     by_kind: dict[str, list[str]] = {}
+    unknown: dict[str, MobilityError] = {}
     for location in (item for item in data if item not in overrides):
         try:
             kind = _kind(location, reading)
-        except MobilityError:
+        except MobilityError as error:
             if reading.header or not (header := header_of_pings(_first_file(location), reading, timezone)):
-                raise
+                unknown[location] = error
+                continue
             say(f"{location} has no header. Its columns look like {', '.join(header)}; if not, give input.header.")
             kind, reading = "pings", reading.model_copy(update={"header": header})
         by_kind.setdefault(kind, []).append(location)
+    task = task or next((name for name, each in TASKS.items() if by_kind.keys() & set(each.inputs)), None)
+    for location, fault in unknown.items():
+        # Demand may take any table that has times.
+        if task != DEMAND.name or not by_kind.keys() & set(MAIN_INPUTS):
+            raise fault
+        by_kind.setdefault("known_ahead", []).append(location)
     inputs = {kind: _one_location(kind, locations) for kind, locations in by_kind.items()}
     main = [kind for kind in inputs if kind in MAIN_INPUTS]
     if len(main) != 1:
         raise MobilityError(
             f"A config needs one of {', '.join(MAIN_INPUTS)}, and these files are {', '.join(inputs) or 'none'}."
         )
+    if task not in (able := [name for name, each in TASKS.items() if main[0] in each.inputs]):
+        raise MobilityError(f"From {main[0]}, the task can be {' or '.join(able)}, and not {task!r}.")
 
     layout = _LAYOUTS[main[0]]
     files = list_source(inputs[main[0]], layout)
@@ -72,12 +88,18 @@ def write_config(data: Sequence[str], out: Path | None, timezone: str | None) ->
     out = out or Path(f"{stem or 'mobility'}.yaml")
     if out.exists():
         raise MobilityError(f"{out} exists already. Choose another name with --out.")
-    text = _text(re.sub(r"\W+", "-", out.stem).strip("-"), timezone, inputs, reading, out.absolute().parent)
+    text = _text(
+        re.sub(r"\W+", "-", out.stem).strip("-"), TASKS[task], timezone, inputs, reading, out.absolute().parent
+    )
 
     say(f"{main[0]}: {len(files):,} file(s), about {source.estimated_rows:,} rows")
     _show_table(source, timezone)
     for kind in (kind for kind in inputs if kind not in main):
         say(f"{kind}: {inputs[kind]}")
+        if kind == "known_ahead":
+            names = read_known_ahead(list_source(inputs[kind], COUNTS), reading, timezone).column_names
+            say("  columns: " + ", ".join(repr(name[1:-1]) for name in names if name.startswith("[")))
+            continue
         file = (list_pois if kind == "pois" else list_shapes)(inputs[kind])[0]
         if is_map(file):
             _show_map(kind, file, reading)
@@ -153,11 +175,13 @@ def _kind(location: str, reading: InputSettings) -> str:
         of_people = {"user_id", "started_at"} & set(VISITS.match(header, reading.columns))
         if kind == "pois" and of_people:
             raise MobilityError(f"This is not POIs, since it has users or times. As visits: {faults['visits']}")
+        if kind == "counts" and "user_id" in of_people:
+            continue
         if kind != "visits" or holds_visits(header, reading.columns):
             return kind
     if is_map(file):
         return _kind_of_map(list_shapes(location)[0])
-    raise MobilityError(f"This is not fixes, visits, pings, trips or POIs. As fixes: {faults['fixes']}")
+    raise MobilityError(f"This is not fixes, visits, pings, trips, counts or POIs. As fixes: {faults['fixes']}")
 
 
 def _kind_of_map(file: File) -> str:
@@ -206,19 +230,24 @@ def _zone_of(source: Source, inputs: dict[str, str]) -> str:
     return zone
 
 
-def _text(name: str, timezone: str, inputs: dict[str, str], reading: InputSettings, folder: Path) -> str:
+def _text(name: str, task: Task, timezone: str, inputs: dict[str, str], reading: InputSettings, folder: Path) -> str:
     def quoted(value: object) -> str:
         return json.dumps(value, ensure_ascii=False)
 
     def path(location: str) -> str:
         return location if storage.is_remote(location) else os.path.relpath(Path(location).absolute(), folder)
 
-    is_trips = "trips" in inputs or "pings" in inputs
+    others = [each.name for each in TASKS.values() if each is not task and inputs.keys() & set(each.inputs)]
+    demand = [
+        "demand:",
+        f"  holidays: {quoted(country_of(timezone) or NO_HOLIDAYS)}  # a country, a part of one such as DE-BY, or none",
+        "  horizon: 24  # steps ahead",
+        "  # step: 1h  # 15min to 1d; by default an hour, or the counts' own if that is longer",
+    ]
     lines = [
         "# Paths are relative to this file. docs/configuration.md lists every key.",
         f"name: {quoted(name)}  # of the registered model and the experiment",
-        f"task: {'destination' if is_trips else 'next-location'}"
-        + "  # or destination or demand, with their own model" * ("fixes" in inputs),
+        f"task: {task.name}" + f"  # or {' or '.join(others)}, with its own model" * bool(others),
         f"timezone: {timezone}  # the study area's",
         f"workspace: {quoted(f'runs/{name}')}  # tables, metrics, the report and the MLflow store",
         "input:",
@@ -228,7 +257,10 @@ def _text(name: str, timezone: str, inputs: dict[str, str], reading: InputSettin
             f"  {key}: {quoted(value)}"
             for key, value in reading.model_dump(exclude_defaults=True, exclude={"fixes", "clock"}).items()
         ),
-        f"model: {'flow' if is_trips else 'habit'}  # or {'tprm' if is_trips else 'remvl'}, the paper's; or none",
+        *demand * (task is DEMAND),
+        f"model: {task.default_model}  # or "
+        + "".join(f"{name}, the paper's; or " for name in task.papers_models[:1])
+        + "none",
         "seed: 0",
     ]
     return "\n".join(lines) + "\n"

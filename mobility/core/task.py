@@ -36,8 +36,8 @@ class Training(Protocol):
     def train(self, job: Job, plan: Any, worker: Worker, out: Path) -> Result:
         """On each worker: write its rows to out/tables/NAME/RANK.parquet; the first also writes out/model."""
 
-    def validation_rows(self, tables: Tables) -> Iterator[pa.Table]:
-        """What `Predictor.score_validation` takes, a bounded part at a time."""
+    def validation_rows(self, tables: Tables) -> Iterator[Any]:
+        """What `Predictor.score_validation` takes, a bounded part at a time: a table, or several by name."""
 
 
 class Predictor(Protocol):
@@ -51,7 +51,7 @@ class Predictor(Protocol):
     def example(self) -> pd.DataFrame:
         """A synthetic input."""
 
-    def score_validation(self, rows: pa.Table) -> tuple[float, float]:
+    def score_validation(self, rows: Any) -> tuple[float, float]:
         """The sum of the validation score (higher is better) and the number of targets.
 
         Later releases call this on stored models, so what it takes may only grow.
@@ -76,6 +76,7 @@ class Headline:
     group_column: str  # of `predictions`; intervals take only these groups to be independent
     group_name: str
     chosen_by: str  # the validation metric that studies show
+    is_error: bool = False  # in trips, and the lower the better; else a share of the targets
 
 
 @dataclass(frozen=True)

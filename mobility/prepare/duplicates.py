@@ -31,7 +31,7 @@ class Ledger:
         if increment.is_full:
             run.write(self.aside, run.schema_of(self.aside).empty_table())
         elif increment.stale:
-            self._delete(_among("file_id", increment.stale))
+            self._delete(among("file_id", increment.stale))
         if increment.source.pieces or increment.is_full:
             run.write(self.facts, rows, append=not increment.is_full)
         before, added = increment.days, _as_table([row for task in reading.reports() for row in task["counts"]])
@@ -92,11 +92,11 @@ def _as_table(rows: Sequence[Sequence[object]]) -> pa.Table:
     return pa.Table.from_pylist([dict(zip(DAY_COUNTS.names, row, strict=True)) for row in rows], DAY_COUNTS)
 
 
-def _among(column: str, values: Collection[object], literal: str = "{}") -> str:
+def among(column: str, values: Collection[object], literal: str = "{}") -> str:
     """SQL that Spark and deltalake read alike. The range lets them skip data files however long the list is."""
     ordered = [literal.format(value) for value in sorted(values)]  # type: ignore[type-var]
     return f"{column} >= {ordered[0]} AND {column} <= {ordered[-1]} AND {column} IN ({', '.join(ordered)})"
 
 
 def _file_days(files: Collection[int], days: Collection[date]) -> str:
-    return _among("file_id", files) + " AND " + _among("start_day", days, "DATE '{}'")
+    return among("file_id", files) + " AND " + among("start_day", days, "DATE '{}'")

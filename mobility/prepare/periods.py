@@ -10,8 +10,7 @@ from pyspark.sql import functions as F
 from ..core.clock import DAY_S
 from ..core.splits import TEST, TRAIN, VALIDATION, SplitSettings
 from ..engines.spark.engine import to_arrow
-
-_STRAY_SHARE = 0.02
+from .coverage import last_day
 
 
 def time_cuts(rows: DataFrame, seconds: Column, split: SplitSettings, timezone: str) -> list[int]:
@@ -31,7 +30,7 @@ def time_cuts(rows: DataFrame, seconds: Column, split: SplitSettings, timezone: 
     if not len(days):
         return [0, 0]
     if split.train_days:
-        end = int(histogram(rows.where(day == _last_day(days, per_day)), seconds)[0][-1]) + 1
+        end = int(histogram(rows.where(day == last_day(days, per_day)), seconds)[0][-1]) + 1
         return [end - split.validation_days * DAY_S, end]
     through = np.cumsum(per_day)
     wanted = [math.floor(share * through[-1] + 1e-6) for share in split.quantiles]
@@ -44,18 +43,6 @@ def time_cuts(rows: DataFrame, seconds: Column, split: SplitSettings, timezone: 
         moments = np.append(instants[that_day], instants[that_day][-1] + 1)
         cuts.append(int(moments[np.searchsorted(reached, row, side="right")]))
     return cuts
-
-
-def is_full_day(per_day: np.ndarray) -> np.ndarray:
-    """Whether each day has a fair share of a usual day's rows, and not only a stray date or two."""
-    usual = np.quantile(per_day, 0.5, weights=per_day, method="inverted_cdf")
-    return per_day >= max(_STRAY_SHARE * usual, min(usual, 2))
-
-
-def _last_day(days: np.ndarray, per_day: np.ndarray) -> int:
-    """The last day that is full, or follows a full day."""
-    last = days[is_full_day(per_day)][-1]
-    return int(last + 1 if last + 1 in days else last)
 
 
 def outside_window(seconds: Column, cuts: list[int], split: SplitSettings) -> Column:

@@ -19,8 +19,8 @@ from ..core.workspace import fingerprint
 from ..engines.spark.engine import Engine, to_arrow
 from ..errors import MobilityError
 from .areas import scheme_of
-from .boundary import within_robust_extent
 from .docks import with_docks, write_aliases
+from .extent import within_robust_extent
 from .flows import count_flows
 from .frames import most_common
 from .periods import period_facts
@@ -71,6 +71,7 @@ def build(run: StageRunner) -> Findings:
     run.write(REGIONS, regions)
     facts |= {
         "trips": kept,
+        "in_city": in_city,
         "places": stored["places"],
         "places_digest": fingerprint(stored["places_digest"], sorted(ids)),
     }

@@ -29,7 +29,7 @@ from ..engines.spark.engine import Engine, open_engine
 from ..errors import MobilityError
 from ..sources.files import File, NoFiles, list_pois, list_shapes, list_source, signature
 from ..sources.forgotten import Forgotten
-from ..sources.layouts import MAIN_LAYOUTS
+from ..sources.layouts import KNOWN_AHEAD, MAIN_LAYOUTS
 from .increments import Increment, check_removal
 from .quality import Counts, account_of, check_enough_kept, daily_account
 from .retention import expire, has_expired
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 # Of fixes and pings, only stays and trips become rows.
-_SHORT_ROWS = {"fixes": 30_000_000, "visits": 1_000_000, "pings": 30_000_000, "trips": 1_500_000}
+_SHORT_ROWS = {"fixes": 30_000_000, "visits": 1_000_000, "pings": 30_000_000, "trips": 1_500_000, "counts": 3_000_000}
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,8 @@ class StageRunner:
         if not (location := getattr(self.settings.input, key)):
             return []
         if key != self._main:
+            if key == "known_ahead":
+                return list_source(location, KNOWN_AHEAD)
             return list_pois(location) if key == "pois" else list_shapes(location)
         try:
             return list_source(location, MAIN_LAYOUTS[key])

@@ -19,6 +19,7 @@ from ..core.settings import Duration, Settings
 from ..core.splits import SplitSettings
 from ..engines.spark.settings import SparkSettings
 from ..sources.settings import InputSettings
+from .demand_settings import DemandRules
 from .trip_settings import DEFAULT_TRIP_RULES, PoiRules, TripRules
 
 
@@ -97,6 +98,7 @@ class Preparation(Settings):
     users: UserRules = UserRules()
     trips: TripRules = Field(default_factory=dict)  # type: ignore[assignment]
     regions: RegionRules = RegionRules()
+    demand: DemandRules = DemandRules()
     pois: PoiRules = PoiRules()
     split: SplitSettings = SplitSettings()
     privacy: PrivacyRules = PrivacyRules()

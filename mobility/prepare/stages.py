@@ -3,6 +3,7 @@
 from ..core import schemas
 from ..core.schemas import Table
 from ..core.stage import Stage
+from . import demand_tables
 from .settings import Preparation
 
 _READING = "input.reading", "timezone"
@@ -109,7 +110,7 @@ def stages_to_trips(settings: Preparation) -> list[Stage]:
 def regions_stage(trips: Stage) -> Stage:
     return _stage(
         "Regions and flows",
-        2,
+        3,
         *(schemas.REGIONS, schemas.FLOWS, schemas.DOCK_ALIASES),
         reads=trips.writes,
         settings=("split", "trips", "regions.count", "regions.refit"),
@@ -121,6 +122,23 @@ def trip_stages(settings: Preparation) -> list[Stage]:
     regions = regions_stage(stages[-1])
     pois = _stage("POIs", 1, schemas.REGION_POIS, reads=regions.writes, files=("pois",), settings=_poi_rules(settings))
     return [*stages, regions, pois]
+
+
+def demand_stages(settings: Preparation) -> list[Stage]:
+    inputs, outline = settings.input, [demand_tables.OUTLINE] * bool(settings.input.boundary)
+    if inputs.counts:
+        facts = demand_tables.INPUT_COUNTS, demand_tables.DUPLICATE_COUNTS, schemas.DAILY_QUALITY
+        stages = [
+            *_areas(settings, "regions"),
+            _stage("Reading counts", 1, *facts, files=("counts",), settings=_MAIN_INPUT),
+        ]
+        reads = tuple(table for stage in stages for table in stage.writes)
+    else:
+        stages, reads = trip_stages(settings), (schemas.TRIPS, schemas.FLOWS)
+    tables, rules = (demand_tables.COUNTS, demand_tables.STEPS, *outline), ("timezone", "split", "demand", "regions")
+    stages.append(_stage("Counts", 1, *tables, reads=reads, files=("boundary",), settings=rules))
+    ahead = _stage("Known ahead", 1, demand_tables.KNOWN_AHEAD, files=("known_ahead",), settings=_READING)
+    return stages + [ahead] * bool(inputs.known_ahead)
 
 
 def _poi_rules(settings: Preparation) -> tuple[str, ...]:

@@ -10,10 +10,10 @@ from pyspark.sql import functions as F
 
 from ..core.clock import DAY_S, HOUR_S, WEEK_HOURS, hour_of_week, local_seconds
 from ..core.splits import TEST, TRAIN, VALIDATION, SplitSettings, describe_cuts
+from ..core.steps import QUARTER_S
 from ..engines.spark.engine import to_arrow
-from .periods import is_full_day, time_cuts
-
-_QUARTER_S = 900  # every time zone's hours begin on one
+from .coverage import Feed, is_full_day
+from .periods import time_cuts
 
 
 def split_trips(
@@ -24,8 +24,8 @@ def split_trips(
     The facts are a sentence about the split, and each period's `watched_hours` by hour of the week.
     """
     started = F.unix_seconds("started_at")
-    quarters = to_arrow(trips.groupBy(F.floor(started / _QUARTER_S).alias("quarter")).count())
-    starts_s, counts = np.asarray(quarters["quarter"]) * _QUARTER_S, np.asarray(quarters["count"])
+    quarters = to_arrow(trips.groupBy(F.floor(started / QUARTER_S).alias("quarter")).count())
+    starts_s, counts = np.asarray(quarters["quarter"]) * QUARTER_S, np.asarray(quarters["count"])
     if each_hour:
         cuts = [round(share * HOUR_S) for share in split.quantiles]
         first_s = starts_s.min(keepdims=True)
@@ -49,13 +49,14 @@ def split_trips(
         bounds = (cuts[0] - split.train_days * DAY_S, *cuts, cuts[1])
     for name, (since, until) in zip((TRAIN, VALIDATION, TEST), pairwise(bounds), strict=True):
         periods[name] = f"{starts('>=', since)} AND {starts('<', until)}"
-        own = slice(None) if each_hour else (starts_s + _QUARTER_S > since) & (starts_s < until)
+        own = slice(None) if each_hour else (starts_s + QUARTER_S > since) & (starts_s < until)
         open_s = watched_quarters(starts_s[own], counts[own], timezone, [] if each_hour else [since, until])
         local_s = local_seconds(open_s, timezone)
         clock_s = local_s % HOUR_S if each_hour else open_s
-        overlap_s = np.maximum(np.minimum(clock_s + _QUARTER_S, until) - np.maximum(clock_s, since), 0)
+        overlap_s = np.maximum(np.minimum(clock_s + QUARTER_S, until) - np.maximum(clock_s, since), 0)
         watched[name] = (np.bincount(hour_of_week(local_s), overlap_s, WEEK_HOURS) / HOUR_S).tolist()
-    return periods, {"split": sentence, "watched_hours": watched}
+    last_s = int(Feed(starts_s, counts, counts, starts_s).without_strays(timezone).first_s.max()) + QUARTER_S - 1
+    return periods, {"split": sentence, "cuts": cuts, "last_trip": last_s, "watched_hours": watched}
 
 
 def with_periods(trips: DataFrame, periods: dict[str, str]) -> DataFrame:
@@ -85,5 +86,5 @@ def watched_quarters(starts_s: np.ndarray, counts: np.ndarray, timezone: str, cu
     days, day_of = np.unique(local_seconds(starts_s, timezone) // DAY_S, return_inverse=True)
     covered = is_full_day(np.bincount(day_of, counts))
     ends_s = np.append(starts_s[covered[day_of]], [cut for cut in cuts if np.isfinite(cut)]).astype(np.int64)
-    between_s = np.arange(ends_s.min() // _QUARTER_S * _QUARTER_S, ends_s.max() + 1, _QUARTER_S)
+    between_s = np.arange(ends_s.min() // QUARTER_S * QUARTER_S, ends_s.max() + 1, QUARTER_S)
     return between_s[np.isin(local_seconds(between_s, timezone) // DAY_S, days[covered])]

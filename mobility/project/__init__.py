@@ -141,10 +141,11 @@ class Project:
         served = load_served(self._registry.download(self._model_uri(model)))
         return predict(self.task, self.config, self.workspace, served, source, top, as_of)
 
-    def score(self, model: str | None = None, top: int = 5, hours: Sequence[str] = ()) -> str:
-        """Write everyone's next places, or the trips expected in `hours`. Returns the table's name."""
+    def score(self, model: str | None = None, top: int = 5, hours: Sequence[str] = (), as_of: object = None) -> str:
+        """Write everyone's next places, the trips expected in `hours`, or forecasts. Returns the table's name."""
         from .scoring import score
 
+        hours = [*hours, *[str(as_of)] * (as_of is not None)]
         with self.workspace.locked():
             self._check_erased()
             table = score(self.task, self.config, self.workspace, self._registry, self._model_uri(model), top, hours)

@@ -20,7 +20,8 @@ from ..serving.stay_rules import completed
 from ..serving.stored import Card
 from ..sources.files import TRACKS, File
 from ..sources.forgotten import Forgotten
-from ..sources.layouts import FIXES, Layout, comparable
+from ..sources.known_ahead import read_known_ahead
+from ..sources.layouts import FIXES, KNOWN_AHEAD, Layout, comparable
 from ..sources.rows import EMPTY_ROW, REASON
 from ..sources.source import list_source, open_source, read_header
 from ..sources.times import Clock
@@ -34,13 +35,16 @@ def predict(
     request: Request
     if isinstance(source, pd.DataFrame):
         clock = Clock("UTC" if inputs.clock == "utc" else config.timezone, inputs.date_order)
-        request = _Frame(source, clock, card.text_ids, columns=inputs.columns, forgotten=forgotten)
+        request = _Frame(source, clock, card.text_ids, columns=inputs.columns, config=config, forgotten=forgotten)
     else:
         files = list_source(str(source), FIXES)
-        request = _Files(files, config, name=str(source), columns=inputs.columns, forgotten=forgotten)
+        request = _Files(files, name=str(source), columns=inputs.columns, config=config, forgotten=forgotten)
     rows = task.module("requests").read(request, card, as_of)
     filled = [name for name in rows.column_names if rows[name].null_count < len(rows)]
-    return model.predict(rows.select(filled).to_pandas(), params={"top": top})
+    answer = model.predict(rows.select(filled).to_pandas(), params={"top": top})
+    for note in answer.attrs.get("notes", ()):
+        say(note)
+    return answer
 
 
 def card_of(predictor: Any, task: Task, config: Config) -> Card:
@@ -57,7 +61,14 @@ def card_of(predictor: Any, task: Task, config: Config) -> Card:
 class _AsPrepared(Request):
     """Bad rows and forgotten people are left out, and counted."""
 
+    config: Config
     forgotten: Forgotten
+
+    def known_ahead(self) -> pa.Table | None:
+        inputs = self.config.input
+        if not inputs.known_ahead:
+            return None
+        return read_known_ahead(list_source(inputs.known_ahead, KNOWN_AHEAD), inputs, self.config.timezone)
 
     def usable(self, rows: pa.Table) -> pa.Table:
         self.account(Counter(rows[REASON].to_pylist()))
@@ -79,7 +90,6 @@ class _Frame(_AsPrepared, FrameRequest):
 @dataclass
 class _Files(_AsPrepared):
     files: list[File]
-    config: Config
 
     def header(self, layout: Layout) -> Sequence[str] | None:
         if layout is FIXES or self.files[0].format not in TRACKS:

@@ -17,7 +17,23 @@ class Chart {
     this.x = this.named ? [...chart.x.keys()] : chart.x;
     this.host = element("div", { className: "plot chart", role: "group", ariaLabel: `${title}. Arrow keys read it.` });
     if (chart.series.length > 1) holder.append(legend(chart.series.map(({ name, colour }) => ({ colour, label: name }))));
+    if (chart.choices) holder.prepend(element("div", { className: "controls" }, this.menu()));
     holder.append(this.host);
+  }
+
+  menu() {
+    const options = this.chart.labels.map((label) => element("option", {}, label));
+    const menu = element("select", { autocomplete: "off", style: "max-width:100%" }, ...options);
+    menu.onchange = () => this.choose(menu.selectedIndex);
+    return element("label", { style: "max-width:100%" }, "Show ", menu);
+  }
+
+  // The band is drawn step by step, so that it stops at a gap.
+  choose(index) {
+    const [actual, forecast, ...edges] = this.chart.choices[index];
+    const [low, high] = edges.map((values) => values.map((value) => value ?? NaN));
+    this.band.data = { x: this.x, low, high };
+    this.update([actual, forecast]);
   }
 
   show() {
@@ -26,8 +42,14 @@ class Chart {
     const margin = Math.max(0.6, (x.at(-1) - x[0]) / 200);
     plot.x_range.setv({ start: x[0] - margin, end: x.at(-1) + margin });
     this.drawAxes();
+    if (chart.choices) {
+      this.band = new Bokeh.ColumnDataSource({ data: { x: [], low: [], high: [] } });
+      const edges = { x: { field: "x" }, bottom: { field: "low" }, top: { field: "high" }, width: 1 };
+      plot.vbar({ ...edges, color: chart.series[1].colour, alpha: 0.25, line_color: null, source: this.band });
+    }
     this.sources = chart.series.map((series, at) => this.drawSeries(series, at));
-    this.update(chart.series.map(({ values }) => values));
+    if (chart.choices) this.choose(0);
+    else this.update(chart.series.map(({ values }) => values));
 
     let at = -1;
     const point = ({ x: to, sx, sy }) => {
@@ -93,6 +115,7 @@ class Chart {
       source.data = { x: source.data.x, y, low: reach(-1), high: reach(1) };
       return [...source.data.low, ...source.data.high].filter(Number.isFinite);
     });
+    drawn.push(...(this.band?.data.high ?? []).filter(Number.isFinite));
     const [low, high] = drawn.length ? [Math.min(...drawn), Math.max(...drawn)] : [0, 1];
     const margin = 0.06 * (high - (this.chart.fromZero ? 0 : low) || Math.abs(high) || 1);
     this.plot.y_range.setv({ start: this.chart.fromZero ? 0 : low - margin, end: high + margin });
@@ -108,6 +131,8 @@ class Chart {
       const size = sizes?.[at] ? ` of ${plain(sizes[at])} targets` : "";
       return [swatch(colour), `${name}: ${value === null ? (chart.blank ?? "too few") : written(value) + spread + size}`];
     });
+    const { low, high } = this.band?.data ?? {};
+    if (Number.isFinite(low?.[at])) lines.push(`80% interval: ${plain(low[at])} to ${plain(high[at])}`);
     const unit = chart.series.some(({ name }) => name === chart.yLabel) ? [] : [element("small", {}, chart.yLabel)];
     showTooltip(this.host, x, y, [chart.xLabel, chart.x[at]].filter(String).join(": "), ...lines, ...unit);
   }

@@ -52,6 +52,13 @@ def lines(
     }
 
 
+def forecasts(x: Sequence[str], labels: Sequence[str], values: np.ndarray, y_label: str, **options: Any) -> Picture:
+    """A menu of `labels`. `values` is [labels, x, 4]: what happened, its forecast, and the two edges of a band."""
+    choices = [[numbers(column) for column in one.T] for one in values]
+    series = dict.fromkeys(("actual", "forecast"), ())
+    return lines(x, series, "", y_label, labels=list(labels), choices=choices, blank="unknown", **options)
+
+
 def bars(labels: Sequence[Any], series: Series, x_label: str, y_label: str, **options: Any) -> Picture:
     return lines([str(label) for label in labels], series, x_label, y_label, bars=True, **options)
 

@@ -23,10 +23,11 @@ def verdict(inputs: ReportInputs) -> tuple[str, Figure] | None:
         Path(inputs.training["model"]).name,
     )
     targets, models = scored(metrics)
-    sentence = f"{own} {inputs.task.headline.meaning} {figure(key, models[own][key])}% of the time"
+    unit, rest, choose = (" trips", "on average", min) if inputs.task.headline.is_error else ("%", "of the time", max)
+    sentence = f"{own} {inputs.task.headline.meaning} {figure(key, models[own][key])}{unit} {rest}"
     if others := {name: row[key] for name, row in models.items() if name != own}:
-        best = max(others, key=others.__getitem__)
-        sentence += f"; the best baseline, {best}, {figure(key, others[best])}%"
+        best = choose(others, key=others.__getitem__)
+        sentence += f"; the best baseline, {best}, {figure(key, others[best])}{unit}"
     rows = [[name, *(figure(key, value) for key, value in row.items())] for name, row in models.items()]
     caption = " ".join([f"On {targets} ({shares(metrics)}). Split {metrics['split']}.", *on_leaving(metrics)])
     table = [["model", *models[own]], *rows]

@@ -18,13 +18,20 @@ HEADLINE_METRICS = (
     "pre@10",
     "pre@50",
     "log_loss",
+    *("mae", "rmse", "wape", "bias", "coverage@80"),
 )
+_UNITS = {"log_loss": "nats", "mae": "trips", "rmse": "trips"}  # any other is a percentage
 _MEANINGS = {
     "acc": "How often the true place is {guesses}, in percent. Higher is better.",
     "moves_acc": "The same as acc@1, on the targets that are not in the place of the visit before.",
     "pre": "How often the true region is {guesses}, in percent. Higher is better.",
     "mrr": "100 if the truth is the first guess, 50 if the second, 33 if the third, and so on. Higher is better.",
     "ndcg": "Like mrr, but kinder to later guesses, and 0 unless the truth is {guesses}. Higher is better.",
+    "mae": "How many trips the median forecast is off by, on average. Lower is better.",
+    "rmse": "The root mean squared error of the mean forecast, in trips; large misses count more. Lower is better.",
+    "wape": "The trips that the median forecast is off by, as a percentage of all trips. Lower is better.",
+    "bias": "By how many percent the mean forecasts add up to more than the trips. 0 is best.",
+    "coverage": "How often the count lies between q10 and q90, in percent; one on an edge counts in part. 80 is best.",
     "log_loss": "How surprised the model is by the truth, in nats: 0 if it was certain of it. Lower is better.",
 }
 
@@ -43,8 +50,7 @@ def meanings(keys: Iterable[str]) -> dict[str, str]:
 
 
 def figure(key: str, value: float) -> str:
-    """Log loss as it is; the others in percent."""
-    return f"{value:.3f}" if key.endswith("log_loss") else f"{100 * value:.{2 if 'pre@' in key else 1}f}"
+    return f"{value:.3f}" if key.endswith(tuple(_UNITS)) else f"{100 * value:.{2 if 'pre@' in key else 1}f}"
 
 
 def scored(metrics: dict[str, Any]) -> tuple[str, dict[str, dict[str, float]]]:
@@ -88,7 +94,8 @@ def on_leaving(metrics: dict[str, Any]) -> list[str]:
 def show_metrics(metrics: dict[str, Any], headline: Headline, stderr: bool = True) -> None:
     title, models = scored(metrics)
     keys, key = next(iter(models.values())), headline.metric
-    units = "Percent" + " (log_loss in nats)" * ("log_loss" in keys)
+    others = [key for key in keys if key in _UNITS]
+    units = "Percent" + (f" ({' and '.join(others)} in {_UNITS[others[0]]})" if others else "")
     write = say if stderr else print
     about = f" ({shares(metrics)})" if "shares" in metrics else ""
     write(f"\n{units}, on {title}{' of synthetic data' * metrics['synthetic']}{about}:")

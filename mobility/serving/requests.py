@@ -31,6 +31,10 @@ class Request(ABC):
         """A program can mend what it sends, so a bad row is an error."""
         return all_usable(rows, self.name)
 
+    def known_ahead(self) -> pa.Table | None:
+        """The rows of `input.known_ahead` as they are now, if there is a config that names it."""
+        return None
+
     def note(self, message: str) -> None:  # noqa: B027
         """Say what was left out, if there is anyone to tell."""
 

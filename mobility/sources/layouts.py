@@ -11,7 +11,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Column:
-    kind: Literal["text", "number", "time", "date", "flag"]
+    kind: Literal["text", "number", "time", "date", "flag", "count"]
     aliases: str = ""  # best first; case, spaces and punctuation do not count
     last_resorts: str = ""  # names that may hold only a part of a time
 
@@ -178,6 +178,30 @@ TRIP_QUERIES = Layout(
     {n: column for n, column in TRIPS.columns.items() if n not in ("trip_id", "user_id", "duration_s", "centroid_lon")},
     [[["started_at"]], [["origin_lon", "origin_lat"], ["origin_zone"], ["origin_name"]]],
 )
+_STEP = {
+    "time": Column(
+        "time",
+        f"timestamp datetime startedat {_STARTS} periodstart intervalstart timeslot timebin ds ts t",
+        "timeofday hour date day",
+    ),
+    "date": Column("date", "day"),
+    "region_id": Column("text", "region zoneid zone stationid station locationid areaid area cellid cell placeid"),
+}
+COUNTS = Layout(
+    "counts",
+    {
+        **_STEP,
+        "departures": Column("count", "pickups outflow starts tripstarts rentals checkouts"),
+        "arrivals": Column("count", "dropoffs inflow ends tripends returns checkins"),
+        "origin_id": Column("text", "origin originzone originregion from fromid fromzone pulocationid"),
+        "destination_id": Column(
+            "text", "destination dest destinationzone destinationregion to toid tozone dolocationid"
+        ),
+        "trips": Column("count", "tripcount numtrips count counts rides flow volume demand n"),
+    },
+    [[["time"]], [["region_id", "departures"], ["region_id", "trips"], ["origin_id", "destination_id", "trips"]]],
+)
+KNOWN_AHEAD = Layout("known ahead", _STEP, [[["time"]]])
 MOMENTS = Layout("moments", {"started_at": Column("time")}, [[["started_at"]]])
 POIS = Layout(
     "pois",
@@ -198,7 +222,7 @@ ZONES = Layout(
     },
     [],
 )
-MAIN_LAYOUTS = {layout.name: layout for layout in (FIXES, VISITS, PINGS, TRIPS)}  # by key of `input`
+MAIN_LAYOUTS = {layout.name: layout for layout in (FIXES, VISITS, PINGS, TRIPS, COUNTS)}  # by key of `input`
 COLUMN_NAMES = {
     name for layout in (*MAIN_LAYOUTS.values(), VISIT_QUERIES, POIS, ROADS, ZONES) for name in layout.columns
 }

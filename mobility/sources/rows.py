@@ -10,13 +10,14 @@ import pyarrow.compute as pc
 from ..core.clock import DAY_S, INSTANT
 from ..core.splits import HISTORY, TEST, TRAIN, VALIDATION
 from .layouts import Layout
-from .times import Clock, as_instants, as_span, as_track_times, with_date
+from .times import Clock, as_instants, as_span, as_step_times, as_track_times, with_date
 from .values import (
     IDS,
     NO_ID,
     NO_VALUE,
     as_amounts,
     as_coordinates,
+    as_counts,
     as_flags,
     as_ids,
     as_text,
@@ -28,7 +29,8 @@ from .values import (
 REASON = "reject_reason"
 EMPTY_ROW = "empty row"
 MALFORMED = "malformed"  # a reader adds this column to rows that it could not split into fields
-_TYPES = {"text": pa.string(), "number": pa.float64(), "time": INSTANT, "flag": pa.bool_()}
+_TYPES = {"text": pa.string(), "number": pa.float64(), "time": INSTANT, "flag": pa.bool_(), "count": pa.float64()}
+_SERIES = ("region_id", "origin_id", "destination_id")  # the columns that tell counts apart
 _PERIODS = {
     **{period: period for period in (TRAIN, VALIDATION, TEST, HISTORY)},
     **{"training": TRAIN, "val": VALIDATION, "valid": VALIDATION, "dev": VALIDATION, "testing": TEST},
@@ -60,18 +62,23 @@ def typed_rows(raw: Columns, layout: Layout, clock: Clock) -> pa.Table:
         kind, values = layout.columns[name].kind, raw.get(name)
         if values is None or values.null_count == count:
             typed[name] = _nulls(stored, count)
+        elif name == "time" and not layout.owner:
+            series = [raw[key] for key in _SERIES if key in raw]
+            typed[name] = as_step_times(values, series, clock.of(name))
         elif name == "time":
             typed[name] = as_track_times(values, typed[layout.owner or ""], clock.of(name))
         elif kind == "time":
             typed[name] = typed[name] if name in typed else as_instants(values, clock.of(name))
         elif name.endswith(("lon", "lat")):
             typed[name] = as_coordinates(values, name.endswith("lat"))
+        elif kind == "count":
+            typed[name] = as_counts(values)
         elif kind == "number":
             typed[name] = as_amounts(values, next((raw[lat] for lat in raw if lat.endswith("lat")), None))
         elif name in ("user_id", layout.owner):
             typed[name] = as_ids(values, NO_ID).cast(stored)
         elif kind == "text":
-            typed[name] = as_zone_ids(values) if name.endswith("_zone") else as_text(values, NO_VALUE)
+            typed[name] = as_zone_ids(values) if name.endswith(("_zone", *_SERIES)) else as_text(values, NO_VALUE)
         else:
             typed[name] = as_flags(values)
     if "split" in raw:

@@ -10,7 +10,7 @@ from ..core.settings import Settings, Share
 from .layouts import COLUMN_NAMES, MAIN_LAYOUTS, comparable
 
 MAIN_INPUTS = tuple(MAIN_LAYOUTS)
-PATH_KEYS = (*MAIN_INPUTS, "roads", "pois", "zones", "boundary")
+PATH_KEYS = (*MAIN_INPUTS, "roads", "pois", "zones", "boundary", "known_ahead")
 
 
 class InputSettings(Settings):
@@ -20,6 +20,8 @@ class InputSettings(Settings):
     visits: str | None = None
     pings: str | None = None
     trips: str | None = None
+    counts: str | None = None
+    known_ahead: str | None = None
     roads: str | None = None
     pois: str | None = None
     zones: str | None = None

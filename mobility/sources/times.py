@@ -1,6 +1,7 @@
 """Turns times, however they were typed or spelled, into UTC instants. What cannot be read is null."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..core.clock import DAY_S, HOUR_S, INSTANT
+from ..core.clock import DAY_S, HOUR_S, INSTANT, local_seconds
 from ..errors import MobilityError
 from .values import NO_VALUE, as_numbers, as_text, keep_where, plain, sample_of, to_numpy
 
@@ -130,6 +131,24 @@ def as_track_times(values: pa.Array, users: pa.DictionaryArray, clock: Clock) ->
                     time[second_pass] = later[second_pass]
                     break
     return instants(time)
+
+
+def as_step_times(values: pa.Array, series: Sequence[pa.Array], clock: Clock) -> pa.Array:
+    """Times that each come once for every series, or twice in a repeated hour.
+
+    A table made on the wall clock also has the hour that the clocks skip. That is null, and not the next hour again.
+    """
+    coded = pc.dictionary_encode(values)
+    earlier, later = readings(coded.dictionary, clock)
+    if later is not earlier and not np.array_equal(earlier, later):
+        keys = pc.binary_join_element_wise(*(as_text(key) for key in series), pa.repeat("", len(values)), "\n")
+        times = as_track_times(values, pc.dictionary_encode(keys), clock)
+    else:
+        times = instants(earlier).take(coded.indices)
+    wall, has_offset = _read(coded.dictionary, clock)
+    skipped = (local_seconds(earlier // _MICROS, clock.timezone) != wall // _MICROS) & np.logical_not(has_offset)
+    skipped &= np.isin(earlier, earlier[~skipped])
+    return keep_where(pa.array(~skipped).take(coded.indices), times) if skipped.any() else times
 
 
 def with_date(dates: pa.Array, times: pa.Array, clock: Clock) -> pa.Array:

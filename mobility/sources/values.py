@@ -113,6 +113,16 @@ def as_amounts(values: pa.Array, coordinates: pa.Array | None) -> pa.Array:
     return as_numbers(pc.if_else(grouped, pc.replace_substring_regex(text, thousands, ""), text))
 
 
+def as_counts(values: pa.Array) -> pa.Array:
+    """Whole numbers, rounded if need be; a negative one marks a missing value. 1.234 among 56 and 789 is thousands."""
+    if pa.types.is_string(values.type) and (dotted := pc.match_substring(values, ".").true_count) > 0:
+        grouped = pc.match_substring_regex(values, r"^\s*[1-9]\d{0,2}(\.\d{3})+\s*$").true_count
+        if grouped == dotted and pc.ends_with(values, ".000").true_count < len(values) - values.null_count:
+            values = pc.replace_substring(values, ".", "")
+    numbers = as_amounts(values, None)
+    return keep_where(pc.greater_equal(numbers, 0), pc.round(numbers))
+
+
 def as_flags(values: pa.Array) -> pa.Array:
     text = pc.utf8_lower(as_text(values))
     return keep_where(pc.is_in(text, pa.array(_TRUE + _FALSE)), pc.is_in(text, pa.array(_TRUE)))

@@ -1,12 +1,12 @@
 """A stored destination model, asked with plain origins and times."""
 
+from copy import copy
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...core.clock import HOUR_S, epoch_seconds, hour_of_week, local_seconds
 from ...core.docks import Docks
@@ -20,11 +20,12 @@ from ...sources.times import Clock
 from ...sources.values import to_numpy
 from .forecaster import Forecaster
 from .rates import median_wait_s
+from .recent import Levels, RecentDays
 from .regions import Regions
 from .requests import read
 from .samples import History, Trips
 from .settings import settings_class
-from .stations import dock_ids, load_stations
+from .stations import end_ids, load_stations
 
 
 class Predictor:
@@ -46,7 +47,7 @@ class Predictor:
         self.scheme = PlaceScheme.load(folder, self.card.places)
         arrays = load_arrays(folder)
         self.rates, self.inside_share = arrays.pop("rates"), arrays.pop("inside_share")
-        self.regions = Regions(**arrays)
+        self.regions, self.levels = Regions(**arrays), Levels.load(folder)
         self.docks = load_stations(folder, self.regions) if self.scheme.method == "given" else Docks()
         settings = settings_class(self.card.model["name"])(**self.card.model)
         self.model: Forecaster = settings.implemented_in(__package__, to_serve=True)(self.regions, settings)
@@ -70,9 +71,10 @@ class Predictor:
 
         # A rate belongs to a region, so the nearest one's is not passed off as another place's.
         own, rate, wait_s = trips[trips.from_region], np.full(len(trips), np.nan), np.full(len(trips), np.nan)
-        rate[trips.from_region] = self.rates[own.origin, own.hour]
+        level = self.levels.at(own.started_s, own.origin)
+        rate[trips.from_region] = self.rates[own.origin, own.hour] * level
         into_hour_s = local_seconds(own.started_s, self.card.timezone) % HOUR_S
-        wait_s[trips.from_region] = median_wait_s(self.rates, own.origin, own.hour, into_hour_s)
+        wait_s[trips.from_region] = median_wait_s(self.rates, own.origin, own.hour, into_hour_s, level)
         row, region = np.repeat(np.arange(len(trips)), top), best.ravel()
         columns = (
             *(row, np.tile(np.arange(1, top + 1), len(trips))),
@@ -100,12 +102,13 @@ class Predictor:
             hour = hour_of_week(local_seconds(starts_s, self.card.timezone))
             centres = self.regions.lon.astype(np.float32), self.regions.lat.astype(np.float32)
             trips = Trips(np.arange(size), np.ones(size, bool), np.full(size, size), hour, starts_s, starts_s, *centres)
-            sent = self.rates[:, hour[0]] * self.inside_share
+            rates = self.rates[:, hour[0]] * self.levels.at(starts_s, trips.origin)
+            sent = rates * self.inside_share
             least = min(0.01, sent.mean() / size) if min_trips is None else min_trips
             for origin, row, log_probabilities in self.model.forecasts(trips, History(trips[:0], size)):
                 expected = np.exp(log_probabilities[row]) * sent[origin, None]
                 at, to = np.nonzero(expected >= least)
-                rest = self.rates[origin, hour[0]] - np.bincount(at, expected[at, to], len(origin))
+                rest = rates[origin] - np.bincount(at, expected[at, to], len(origin))
                 found = {
                     "hour": pd.Timestamp(start_s, unit="s", tz="UTC"),
                     "origin_id": self.regions.ids[np.append(origin[at], origin)],
@@ -114,6 +117,12 @@ class Predictor:
                 }
                 parts.append(pd.DataFrame(found))
         return pd.concat(parts, ignore_index=True)
+
+    def following(self, until_s: int, departures: np.ndarray, weekdays: np.ndarray) -> Self:
+        """This model, with its level brought up to some later days: the fields of `RecentDays`."""
+        later = copy(self)
+        later.levels = self.levels.with_later(RecentDays(until_s, departures, weekdays), self.rates)
+        return later
 
     def example(self) -> pd.DataFrame:
         origin = (
@@ -140,14 +149,9 @@ class Predictor:
         """Add the place ids that `prepare` would, and a position for origins known only by their zone."""
         columns = {name: trips[name] for name in ("started_at", "finished_at")}
         for end in ("destination", "origin"):
-            lon, lat = (to_numpy(trips[f"{end}_{axis}"]).copy() for axis in ("lon", "lat"))
-            located = ~np.isnan(lon + lat)
-            ids = np.array(pc.coalesce(trips[f"{end}_zone"], trips[f"{end}_name"]).to_pylist(), object)
-            if self.scheme.method == "given":
-                ids = dock_ids(self.docks, trips[f"{end}_zone"], trips[f"{end}_name"], lon, lat)
-            else:
-                ids[located] = self.scheme.assign(lon[located], lat[located])
-            columns[f"{end}_id"] = pa.array(ids, pa.string())
+            columns[f"{end}_id"] = pa.array(ids := end_ids(trips, end, self.scheme, self.docks), pa.string())
+        lon, lat = (to_numpy(trips[f"origin_{axis}"]).copy() for axis in ("lon", "lat"))
+        located = ~np.isnan(lon + lat)
         if self.scheme.method != "given" and not located.all():
             repeat, zones = pd.factorize(ids[~located])
             if self.scheme.areas is None and len(unknown := np.setdiff1d(zones, self.regions.ids)):

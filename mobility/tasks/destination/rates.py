@@ -76,10 +76,14 @@ def wait_log_loss(rates: np.ndarray, period: Totals) -> float:
     return float((expected - np.vdot(period.departures, np.log(rates))) / max(period.departures.sum(), 1))
 
 
-def median_wait_s(rates: np.ndarray, origin: np.ndarray, hour: np.ndarray, into_hour_s: np.ndarray) -> np.ndarray:
+def median_wait_s(
+    rates: np.ndarray, origin: np.ndarray, hour: np.ndarray, into_hour_s: np.ndarray, level: np.ndarray | float = 1
+) -> np.ndarray:
     """The time within which a trip leaves with probability one half, following the rate from hour to hour."""
     due = np.pad(np.cumsum(rates, axis=1, dtype=np.float64), ((0, 0), (1, 0)))
-    weeks, rest = np.divmod(due[origin, hour] + rates[origin, hour] * into_hour_s / HOUR_S + np.log(2), due[origin, -1])
+    weeks, rest = np.divmod(
+        due[origin, hour] + rates[origin, hour] * into_hour_s / HOUR_S + np.log(2) / level, due[origin, -1]
+    )
     # Each region's week is scaled to 1 and laid after the last, so that one search serves all.
     ladder = (due[:, :-1] / due[:, -1:] + np.arange(len(due))[:, None]).ravel()
     then = np.searchsorted(ladder, origin + rest / due[origin, -1], side="right") - 1 - origin * WEEK_HOURS

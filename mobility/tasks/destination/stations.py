@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...core.docks import Docks, Station
+from ...core.geometry import PlaceScheme
 from ...core.schemas import DOCK_ALIASES
 from ...core.splits import TEST
+from ...sources.values import to_numpy
 from .regions import Regions
 
 if TYPE_CHECKING:
@@ -31,9 +34,9 @@ def save_stations(folder: Path, tables: Tables) -> None:
         (folder / _FILE).write_text(json.dumps([list(row.values()) for row in known.to_pylist()]))
 
 
-def load_stations(folder: Path, regions: Regions) -> Docks:
+def load_stations(folder: Path, regions: Regions | None = None) -> Docks:
     """A model that was trained without aliases knows its regions alone."""
-    rows = zip(regions.ids, regions.names, regions.lon, regions.lat, regions.ids, strict=True)
+    rows = zip(regions.ids, regions.names, regions.lon, regions.lat, regions.ids, strict=True) if regions else ()
     known = json.loads((folder / _FILE).read_text()) if (folder / _FILE).exists() else rows
     return Docks(
         Station(id, name, lon=_degrees(lon), lat=_degrees(lat), last_s=order, dock=dock)
@@ -43,6 +46,16 @@ def load_stations(folder: Path, regions: Regions) -> Docks:
 
 def _degrees(stored: float | None) -> float:
     return np.nan if stored is None else float(stored)
+
+
+def end_ids(trips: pa.Table, end: str, scheme: PlaceScheme, docks: Docks) -> np.ndarray:
+    """The place ids that `prepare` would give one end of some trips, or None."""
+    lon, lat = (to_numpy(trips[f"{end}_{axis}"]) for axis in ("lon", "lat"))
+    if scheme.method == "given":
+        return dock_ids(docks, trips[f"{end}_zone"], trips[f"{end}_name"], lon, lat)
+    ids, located = np.array(pc.coalesce(trips[f"{end}_zone"], trips[f"{end}_name"]), object), ~np.isnan(lon + lat)
+    ids[located] = scheme.assign(lon[located], lat[located])
+    return ids
 
 
 def dock_ids(

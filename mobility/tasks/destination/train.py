@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +27,8 @@ from .flows import Flows, Totals
 from .forecaster import Forecaster
 from .functions import Functions, find_functions
 from .models.counts import Counts
-from .rates import RateErrors, fit_rates, slot_average
+from .rates import RateErrors, fit_rates, slot_average, wait_log_loss
+from .recent import REGION_PRIORS, Levels, RecentDays
 from .regions import Regions
 from .samples import History, Trips, own_parts
 from .settings import CountsSettings
@@ -35,7 +36,12 @@ from .stations import save_stations
 from .vectors import region_vectors
 
 OUR_FUNCTIONS = "nmf"
-Plan = tuple[Regions, dict[str, np.ndarray]]
+
+
+class Plan(NamedTuple):
+    regions: Regions
+    knowledge: dict[str, np.ndarray]
+    recent: list[RecentDays]  # before validation, before the test, and at the end
 
 
 def plan(job: Job) -> Plan:
@@ -44,11 +50,14 @@ def plan(job: Job) -> Plan:
         raise _too_little(VALIDATION, facts["split"])
     regions = Regions.read(job.tables)
     kind: Any = job.model.implemented_in(__package__)
-    return regions, kind.fit_knowledge(regions, job.model)
+    # Periods that are cut from each hour have no days before them.
+    cuts_s = [] if job.tables.manifest.settings["trips"]["split_each_hour"] else [*facts["cuts"], None]
+    recent = [RecentDays.read(job.tables, regions, job.timezone, cut_s) for cut_s in cuts_s]
+    return Plan(regions, kind.fit_knowledge(regions, job.model), recent)
 
 
 def train(job: Job, plan: Plan, worker: Worker, out: Path) -> Result:
-    started, (regions, knowledge) = time.perf_counter(), plan
+    started, (regions, knowledge, recent) = time.perf_counter(), plan
     torch.manual_seed(job.seed)
     dataset = Dataset(job, worker, regions, Flows.read(job, regions, worker))
     totals = dataset.flows.totals
@@ -58,7 +67,13 @@ def train(job: Job, plan: Plan, worker: Worker, out: Path) -> Result:
     model: Forecaster = job.model.implemented_in(__package__)(regions, job.model)
     model.know(knowledge)
     curves = model.train_on(dataset)
-    rates = {"low-rank": fit_rates(totals[TRAIN], totals[VALIDATION], job.seed, dataset.choices)}
+    weekly = fit_rates(totals[TRAIN], totals[VALIDATION], job.seed, dataset.choices)
+    candidates = (Levels.of(recent[:1], weekly, prior) for prior in REGION_PRIORS)
+    prior = min(
+        candidates, key=lambda one: wait_log_loss(weekly * one.values[-1, :, None], totals[VALIDATION])
+    ).prior.item()
+    before_scored = Levels.of(recent[: 1 + bool(totals[TEST].sent.any())], weekly, prior).values[-1]
+    rates = {"recent level": weekly * before_scored[:, None], "low-rank": weekly}
     training_s = time.perf_counter() - started
 
     models = {job.model.name: model}
@@ -73,21 +88,23 @@ def train(job: Job, plan: Plan, worker: Worker, out: Path) -> Result:
     if worker.rank == 0 and model.served:
         save_card(out / "model", "destination", job, "flows", text_ids=_text_ids(job, regions))
         save_stations(out / "model", job.tables)
-        _save_learned(out / "model", model, rates["low-rank"], totals[TRAIN])
+        _save_learned(out / "model", model, weekly, Levels.of(recent, weekly, prior), totals[TRAIN])
     if job.refits and model.served:
         model.train_on(dataset := dataset.for_refit())
         if worker.rank == 0:
             mark_refitted(out / "model", job, "trips", "started_at")
             both = dataset.flows.totals[TRAIN]
-            _save_learned(out / "model", model, fit_rates(both, totals[VALIDATION], job.seed, dataset.choices), both)
+            weekly = fit_rates(both, totals[VALIDATION], job.seed, dataset.choices)
+            _save_learned(out / "model", model, weekly, Levels.of(recent[1:], weekly, prior), both)
     return Result(metrics, curves, model.holds_user_data)
 
 
-def _save_learned(folder: Path, model: Forecaster, rates: np.ndarray, learned: Totals) -> None:
+def _save_learned(folder: Path, model: Forecaster, rates: np.ndarray, levels: Levels, learned: Totals) -> None:
     departures, sent = learned.departures.sum(axis=1), learned.sent.sum(axis=1)
     inside_share = (sent + sent.sum() / departures.sum()) / (departures + 1)
     save_arrays(folder, {**asdict(model.regions), "rates": rates.astype(np.float32), "inside_share": inside_share})
     save_weights(folder, model.weights)
+    levels.save(folder)
 
 
 def validation_rows(tables: Tables) -> Iterator[pa.Table]:

@@ -97,7 +97,7 @@ def test_a_thin_sample_still_gives_most_of_its_expected_trips(trained):
     predictor = copy.copy(trained("flow").predictor())
     predictor.rates = predictor.rates / 1000
     given, every = (predictor.expected_trips(MONDAY_MORNING, least) for least in (None, 0))
-    assert given["trips"].sum() == pytest.approx(predictor.rates[:, 8].sum(), rel=1e-4)
+    assert given["trips"].sum() == pytest.approx(predictor.rates[:, 8] @ predictor.levels.values[-1], rel=1e-4)
     given, every = (rows.query("destination_id != 'other'")["trips"] for rows in (given, every))
     assert every.max() < 0.01
     assert given.sum() > 0.8 * every.sum()

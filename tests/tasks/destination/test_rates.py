@@ -1,8 +1,10 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 
+import mobility
 from mobility.learning.choices import Choices
 from mobility.learning.job import Worker
 from mobility.tasks.destination.flows import Totals
@@ -51,4 +53,26 @@ def test_waits_are_scored_up_to_the_end_of_their_hour():
 
 def test_the_city_rates_beat_both_averages(trained):
     loss = {name: scores["wait_log_loss"] for name, scores in trained("flow").metrics["departures"].items()}
-    assert min(loss, key=loss.get) == "low-rank" and len(loss) == 3
+    assert sorted(loss, key=loss.get)[2:] == ["paper average", "hour-of-week average"]
+    assert loss["recent level"] == pytest.approx(loss["low-rank"], abs=0.01)  # this city does not grow
+
+
+def test_rates_follow_a_growing_system_and_a_station_that_opened_late(spark, tmp_path):
+    """Synthetic: 2% more trips every day, and a fifth station from the last days of training on."""
+    random, days = np.random.default_rng(0), np.arange(70)
+    per_day = np.outer(40 * 1.02**days, np.ones(5)) * np.c_[np.ones((70, 4)), days >= 52]
+    day, station = np.divmod(np.repeat(np.arange(63 * 5), random.poisson(per_day[:63].ravel())), 5)
+    started = pd.Timestamp("2024-01-01") + pd.to_timedelta(day + random.random(len(day)), "D")
+    ends = {"start_station_id": station, "end_station_id": random.integers(4, size=len(day))}
+    pd.DataFrame({"started_at": started, **ends}).to_parquet(tmp_path / "trips.parquet")
+    inputs = {"trips": str(tmp_path / "trips.parquet"), "synthetic": True}
+    split = {"validation_from": "2024-02-26", "test_from": "2024-02-29"}
+    config = {"timezone": "UTC", "workspace": str(tmp_path / "runs"), "input": inputs, "split": split}
+    (project := mobility.open({**config, "model": "counts"})).prepare()
+    project.train()
+    model = project.model().get_raw_model()
+    week = model.expected_trips(pd.date_range("2024-03-04 00:00", periods=7 * 8, freq="3h"))
+    np.testing.assert_allclose(3 * week.groupby("origin_id")["trips"].sum(), per_day[63:].sum(axis=0), rtol=0.25)
+    asked = pd.DataFrame({"origin_zone": "0", "started_at": ["2024-01-29 08:00", "2024-03-04 08:00"]})
+    before, after = model.predict(asked, top=1)[["trips_per_hour", "next_trip_s"]].to_numpy()
+    assert after[0] > 1.4 * before[0] and after[1] < before[1] / 1.4

@@ -1,0 +1,1 @@
+"""How many trips will leave and reach each region in the coming hours or days."""
