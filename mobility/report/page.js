@@ -66,7 +66,7 @@ document.addEventListener("click", ({ target }) => {
   const link = target.closest("table [data-place]");
   if (!link || !maps.length) return;
   choose(Number(link.dataset.place));
-  maps[0].reveal();
+  (maps.find(({ host }) => link.closest(".cards").contains(host)) ?? maps[0]).reveal();
 });
 document.addEventListener("keydown", ({ key }) => key === "Escape" && hideTooltip());
 

@@ -54,7 +54,7 @@ class ReportInputs:
 
 @dataclass(frozen=True)
 class Link:
-    """A table's cell that chooses a place on the first map."""
+    """A table's cell that chooses a place on its section's map, or else the page's first."""
 
     text: str
     place: int  # its row in `Places`, or -1 if it is not drawn

@@ -25,17 +25,17 @@ def counted(inputs: ReportInputs, keys: str, of_flows: bool = False) -> str:
     return f"SELECT {keys}, {total} AS n, {sharers} >= {inputs.min_shared} AS is_shared FROM {source} GROUP BY {groups}"
 
 
-def trip_figures(inputs: ReportInputs) -> Iterator[Figure]:
+def trip_figures(inputs: ReportInputs, wide: bool = True) -> Iterator[Figure]:
     """Trips per day, and the shares of purposes and modes where they are known."""
     columns = inputs.tables.columns("trips") if inputs.tables.has("trips") else []
     if "start_day" in columns:
-        yield from _per_day(inputs)
+        yield from _per_day(inputs, wide)
     for column in _SHARES:
         if column in columns and (column != "mode" or inputs.input.fixes):  # visits show nothing of the way
             yield from _shares(inputs, column)
 
 
-def _per_day(inputs: ReportInputs) -> Iterator[Figure]:
+def _per_day(inputs: ReportInputs, wide: bool) -> Iterator[Figure]:
     days = inputs.tables.query(counted(inputs, "start_day AS day")).to_pandas(date_as_object=False)
     shown = days[days["is_shared"]].set_index("day")["n"].sort_index()
     if len(shown) < 2:
@@ -51,7 +51,7 @@ def _per_day(inputs: ReportInputs) -> Iterator[Figure]:
         travelling = inputs.tables.query("SELECT count(*) FROM (SELECT DISTINCT user_id, start_day FROM trips)")
         caption += f" A person makes {days['n'].sum() / travelling[0][0].as_py():.1f} on a day with any."
     yield Figure(
-        "Trips per day", caption + f" Days with {blank} are blank." * (inputs.min_shared > 1), chart, wide=True
+        "Trips per day", caption + f" Days with {blank} are blank." * (inputs.min_shared > 1), chart, wide=wide
     )
 
 
@@ -59,7 +59,9 @@ def _shares(inputs: ReportInputs, column: str) -> Iterator[Figure]:
     order, meaning = _SHARES[column]
     groups = inputs.tables.query(counted(inputs, f"coalesce({column}, 'unknown') AS name")).to_pandas()
     total, shown = groups["n"].sum(), groups[groups["is_shared"]].set_index("name")["n"]
-    if names := [name for name in order if name in shown.index]:
+    if list(shown.index) == ["unknown"]:
+        yield Figure(f"Trips by {column}", f"The fixes are too far apart to tell the {column} of enough trips.")
+    elif names := [name for name in order if name in shown.index]:
         chart = charts.bars(names, {"share": shown[names] / total}, column, "share of trips", percent=True)
         caption = f"Of {total:,} trips: {', '.join(f'{name} {shown[name] / total:.0%}' for name in names)}. {meaning}"
         caption += f" A {column} of fewer than {inputs.min_shared} people is left out." * (len(shown) < len(groups))

@@ -20,7 +20,7 @@ def content(inputs: ReportInputs) -> Content:
     page = Content(sections=[Section("The fixes", list(fix_figures(inputs)))] if inputs.input.fixes else [])
     fates = inputs.tables.read("users", ["reason"])["reason"].to_pandas().fillna("kept").value_counts()
     page.left_out.append(("People", fates.sum(), {"kept": 0, **fates.to_dict()}))
-    trips = list(travel.trip_figures(inputs))
+    trips = list(travel.trip_figures(inputs, wide=False))
     page.sections.append(Section("The trips", trips))
     if not inputs.tables.count("visits"):
         return page
