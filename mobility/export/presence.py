@@ -48,7 +48,7 @@ def people_by_hour(
         frame = labels.to_pandas(strings_to_categorical=True).assign(region_id=zones.ids(rows))
         for name in purposes:
             frame[name] = _purposes(rows, radius_m)
-        for stay, hour in hours_of(*(_seconds(rows[name]) for name in ("started_at", "ended_at")), times):
+        for stay, hour in hours_of(_seconds(rows["started_at"]), _seconds(rows["ended_at"]), times):
             yield frame.take(stay).assign(hour=hour)
 
 

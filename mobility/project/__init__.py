@@ -62,7 +62,7 @@ class Project:
             if runner.has_expired and (registry := self.registry_if_any()):
                 expire_in_mlflow(registry, self.workspace)
             runner.run()
-            remind(self.config, self.workspace)
+            remind(self)
         self._done = runner.ran
 
     def train(self) -> dict[str, Any] | None:

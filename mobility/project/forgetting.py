@@ -60,9 +60,13 @@ def check_tables_erased(config: Config, workspace: Workspace) -> None:
         raise MobilityError(f"The tables hold people who are to be forgotten. First run: {_command(config)}")
 
 
-def remind(config: Config, workspace: Workspace) -> None:
-    if Unfinished.of(workspace):
-        say(f"Erasure is not finished. To finish it, run: {_command(config)} --yes")
+def remind(project: Project) -> None:
+    """For `prepare`, which finishes an erasure itself where no model counted the people."""
+    if unfinished := Unfinished.of(project.workspace):
+        if unfinished.runs or unfinished.left or project.config.mlflow.uri:
+            _say_unfinished(project.config)
+        else:
+            _erase_from_models(project, unfinished, confirm=lambda _: False)
 
 
 def erase_listed(config: Config, workspace: Workspace) -> bool:
@@ -79,11 +83,11 @@ def forget(project: Project, user_id: str | None, confirm: Callable[[str], bool]
     """Returns the numbers of the versions that are left."""
     config, workspace = project.config, project.workspace
     people = [] if user_id is None else [user_id]
-    is_in_tables = user_id is not None and _find(config, workspace, user_id)
+    is_held = user_id is not None and _find(config, workspace, user_id)
     with workspace.locked():
         if user_id is not None and config.privacy.forget_list:
             add_to_list(config.privacy.forget_list, user_id)
-        must_erase = is_in_tables or _tables_hold_forgotten(config, workspace)
+        must_erase = is_held or _tables_hold_forgotten(config, workspace)
         if must_erase or (Unfinished.of(workspace) and not project.tables.manifest.state):
             prepare_again = _way_to_prepare(config, workspace)
             _erase_from_tables(config, workspace, people)
@@ -112,15 +116,18 @@ def expire_in_mlflow(registry: Registry, workspace: Workspace) -> None:
 
 
 def _find(config: Config, workspace: Workspace, user_id: str) -> bool:
-    """Whether they are in the tables. One of whom the workspace has no trace is refused."""
+    """Whether the workspace's own files may hold them, and not just MLflow's. An unknown id is refused."""
     tables, declared = Tables.at(workspace.tables), {table.name: table for table in TASKS[config.task].tables(config)}
     of_other_inputs = (Table(name, person="user_id") for name in tables.names() if name not in declared)
     everyone = people_on_disk(tables, [*declared.values(), *of_other_inputs])
-    forgotten = Forgotten.of(workspace, config.privacy.forget_list)
     if user_id in everyone:
         return True
+    if Forgotten.of(workspace).among([user_id]):
+        return False
     in_models = (user_id in json.loads(texts.read_text()).get("user_id", ()) for texts in stored_texts(workspace))
-    if forgotten.among([user_id]) or runs_that_counted(workspace, [user_id]) or any(in_models):
+    if runs_that_counted(workspace, [user_id]) or any(in_models):
+        return True
+    if Forgotten.of(workspace, config.privacy.forget_list).among([user_id]):
         return False
     advice = "Check its spelling: case and leading zeros count." if everyone else "Its tables name no people."
     raise MobilityError(f"{workspace.location} has no one with the id {user_id!r}. Nothing was changed. {advice}")
@@ -178,7 +185,7 @@ def _erase_from_models(project: Project, unfinished: Unfinished, confirm: Callab
         trains = bool(config.model) and (unfinished.results or registry.champion() in _numbers(held, registry))
         first = "Train a replacement, make it the champion, and remove" if trains else "Train nothing, and remove"
         if not confirm(f"{first} these from disk? Their runs keep their metrics."):
-            remind(config, workspace)
+            _say_unfinished(config)
             return _numbers(held, registry)
         if trains:
             _drop_results(project)
@@ -262,6 +269,10 @@ def _tables_hold_forgotten(config: Config, workspace: Workspace) -> bool:
         return True
     forgotten = Forgotten.of(workspace, config.privacy.forget_list)
     return bool(forgotten.listed and forgotten.among(people_in_facts(config, workspace)))
+
+
+def _say_unfinished(config: Config) -> None:
+    say(f"Erasure is not finished. To finish it, run: {_command(config)} --yes")
 
 
 def _command(config: Config) -> str:

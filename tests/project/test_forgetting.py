@@ -167,6 +167,7 @@ def test_it_needs_no_file_and_reaches_what_mlflow_only_hid(copy, tmp_path, trace
     assert copy.table("public_places").equals(public)  # a choice among them would show which are visited
 
 
+@pytest.mark.slow
 def test_nothing_is_removed_until_a_replacement_loads(copy, monkeypatch):
     monkeypatch.setattr("mobility.project.forgetting.load_served", lambda folder: 1 / 0)
     with pytest.raises(MobilityError, match=r"not finished.*cannot be loaded"):
@@ -174,6 +175,7 @@ def test_nothing_is_removed_until_a_replacement_loads(copy, monkeypatch):
     assert 1 in versions(copy) and not copy.status()["erasure"]["finished"]
 
 
+@pytest.mark.slow
 def test_a_kill_among_the_tables_is_noticed_and_carried_on_from(copy, traces_in, monkeypatch, tmp_path):
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
         patched.setattr("mobility.core.delta.snapshot", lambda table: (_ for _ in ()).throw(KeyboardInterrupt))
@@ -186,6 +188,7 @@ def test_a_kill_among_the_tables_is_noticed_and_carried_on_from(copy, traces_in,
     assert copy.table("visits")["user_id"].nunique() == 6
 
 
+@pytest.mark.slow
 def test_only_the_versions_that_counted_them_are_listed_even_once_their_rows_have_gone(copy, fixes, tmp_path):
     fixes[fixes["user_id"] == "synthetic-001"].assign(user_id="late").to_parquet(tmp_path / "data/gps/late.parquet")
     copy.prepare()
@@ -202,12 +205,15 @@ def test_workspaces_share_a_list_of_digests_or_plain_ids(copy, fixes, tmp_path, 
     other.prepare()
     assert "synthetic-002" not in set(other.table("users")["user_id"])
     other.forget(PLANTED)
-    assert PLANTED not in (tmp_path / "erased.txt").read_text()
+    assert PLANTED not in (listed := (tmp_path / "erased.txt").read_text())
+    (tmp_path / "erased.txt").write_text(f"{listed}synthetic-004\n")
+    other.prepare()
+    assert other.table("users")["user_id"].nunique() == 4 and other.status()["erasure"]["finished"]
 
     project = mobility.open(copy.config.file, shared)
     assert project.status()["erasure"] == {"finished": False, "left": ["the tables"]}
     project.prepare()
-    assert set(project.table("stays")["user_id"]) == set(fixes["user_id"]) - {PLANTED, "synthetic-002"}
+    assert set(project.table("stays")["user_id"]) == set(fixes["user_id"]) - {PLANTED, "synthetic-002", "synthetic-004"}
     assert not [path for path in traces_in(project.workspace.tables) if "stays" in path.parts]
     assert project.forget() == ["1"]
 

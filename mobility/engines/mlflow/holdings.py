@@ -60,9 +60,11 @@ def find_holdings(registry: Registry, workspace: Workspace, known_runs: Collecti
     runs, versions = _runs_and_versions(registry, store, {*known_runs, *on_disk})
 
     def is_ours(run: Run) -> bool:
-        is_earlier_releases = run.info.run_id in on_disk and "workspace" not in run.data.tags and registry.is_own
         made_here = run.data.params.get("workspace", "").rstrip("/") == workspace.location
-        return run.info.run_id in known_runs or made_here or is_earlier_releases
+        is_here, is_of_format_1 = run.info.run_id in on_disk, "workspace" not in run.data.tags
+        # A path alone proves little, since another machine may use the same.
+        is_likely = (made_here or (is_here and registry.is_own)) if is_of_format_1 else made_here and is_here
+        return run.info.run_id in known_runs or is_likely
 
     found = [_holding(registry, run, versions) for run in runs.values() if is_ours(run)]
     # Their store was deleted, or is no longer the config's.
