@@ -37,7 +37,7 @@ def write_inputs(folder: Path, people: int, days: int) -> None:
         changed["user_id"] = pc.replace_substring(fixes["user_id"], "-", f"-{copy}-")
         rows = pa.table({name: changed.get(name, fixes[name]) for name in fixes.column_names})
         pq.write_table(rows, folder / "fixes" / f"{copy}.parquet")
-    low, high = np.quantile([fixes["lon"], fixes["lat"]], [0.001, 0.999], axis=1)
+    low, high = np.quantile([fixes["lon"], fixes["lat"]], [0.01, 0.99], axis=1)
     x, y = np.linspace(low, high + SHIFT_DEGREES, ZONES_A_SIDE + 1).T
     boxes = [shapely.box(x[i], y[j], x[i + 1], y[j + 1]) for i in range(ZONES_A_SIDE) for j in range(ZONES_A_SIDE)]
     zones = geopandas.GeoDataFrame({"zone_id": range(len(boxes))}, geometry=shapely.segmentize(boxes, 5e-4), crs=4326)

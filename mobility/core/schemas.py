@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
@@ -25,13 +25,17 @@ TRACE_START = -(2**62)  # the `since` of rows before a person's first resume poi
 @dataclass(frozen=True)
 class Measure:
     sums: tuple[str, ...]  # its columns that add up
-    rows: Callable[[Tables], str]  # SQL for the rows behind them, each with its cell and its `user_id`
+    # The rows behind them, each with its cell and its `user_id`: in SQL, or as a function that streams them.
+    rows: str | Callable[[Tables], Iterable[pa.Table]]
     people: str | None = None  # its column that counts distinct people
 
 
 @dataclass(frozen=True)
 class Totals:
-    """How a table's cells follow from people's rows, so that an export can pool those that too few share."""
+    """How a table's cells follow from people's rows, so that an export can pool those that too few share.
+
+    Columns that the stored table lacks are passed over.
+    """
 
     places: tuple[str, ...]  # the columns that become `other`
     keys: tuple[str, ...]  # the others that tell its cells apart
@@ -44,7 +48,6 @@ class Table:
     columns: Mapping[str, pa.DataType] | None = None  # None: the model that fills it decides
     day: str | None = None  # the column that dates a row
     person: str | None = None  # the column that says whose a row is
-    is_public: bool = False  # it is made from maps alone, and no choice of its rows may depend on people
     has_extras: bool = False  # `input.extra_columns` follow its own
     totals: Totals | None = None  # without it, a table that is made from people is exported as personal data
     is_impersonal: bool = False  # it tells nothing about anyone, whatever it is made from
@@ -180,17 +183,15 @@ PLACES = Table(
         **{"place_id": TEXT, "name": TEXT, **_POSITION, "category": TEXT},
         **{"train_visits": COUNT, "train_users": COUNT, "geometry": WKB},
     },
-    totals=Totals(("place_id",), (), (Measure(("train_visits",), lambda _: _TRAINING_VISITS, "train_users"),)),
+    totals=Totals(("place_id",), (), (Measure(("train_visits",), _TRAINING_VISITS, "train_users"),)),
 )
 TRANSITIONS = Table(
     "transitions",
     {"from_place_id": TEXT, "to_place_id": TEXT, "transitions": COUNT, "users": COUNT},
-    totals=Totals(
-        ("from_place_id", "to_place_id"), (), (Measure(("transitions",), lambda _: TRAINING_MOVES, "users"),)
-    ),
+    totals=Totals(("from_place_id", "to_place_id"), (), (Measure(("transitions",), TRAINING_MOVES, "users"),)),
 )
 PLACE_POIS = Table("place_pois", {"place_id": TEXT, "category": TEXT, "weight": REAL})
-PUBLIC_PLACES = Table("public_places", {"place_id": TEXT, **_POSITION, "pois": REAL}, is_public=True)
+PUBLIC_PLACES = Table("public_places", {"place_id": TEXT, **_POSITION, "pois": REAL}, is_impersonal=True)
 REGIONS = Table(
     "regions",
     {
@@ -201,8 +202,8 @@ REGIONS = Table(
         ("region_id",),
         (),
         (
-            Measure(("train_departures",), lambda _: _TRAINING_ENDS.format("origin")),
-            Measure(("train_arrivals", "recent_arrivals"), lambda _: _TRAINING_ENDS.format("destination")),
+            Measure(("train_departures",), _TRAINING_ENDS.format("origin")),
+            Measure(("train_arrivals", "recent_arrivals"), _TRAINING_ENDS.format("destination")),
         ),
     ),
 )
@@ -219,7 +220,7 @@ FLOWS = Table(
         **{"split": TEXT, "origin_id": TEXT, "hour_of_week": pa.int32(), "destination_id": TEXT},
         **{"trips": COUNT, "shard": COUNT},
     },
-    totals=Totals(("origin_id", "destination_id"), ("split", "hour_of_week"), (Measure(("trips",), lambda _: _TRIPS),)),
+    totals=Totals(("origin_id", "destination_id"), ("split", "hour_of_week"), (Measure(("trips",), _TRIPS),)),
 )
 REGION_POIS = Table("region_pois", {"region_id": TEXT, "end": TEXT, "category": TEXT, "weight": REAL, "share": REAL})
 

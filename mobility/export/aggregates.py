@@ -1,9 +1,10 @@
 """Aggregates as they may leave the workspace: each cell that names a place has enough people behind it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -15,7 +16,7 @@ from ..errors import MobilityError
 from ..sources.layouts import comparable
 from . import matrix, presence
 from .filters import Times
-from .pooling import PEOPLE, ROWS, Pooled, pool, pooled_share
+from .pooling import PEOPLE, ROWS, pool
 from .zones import Zones
 
 
@@ -27,14 +28,16 @@ class Aggregates:
     def od(self, zones: Zones | None, times: Times, by: Sequence[str]) -> pa.Table:
         names, columns = _chosen(by, matrix.groupings(self.tables), "od", [*matrix.ENDS, "trips"])
         trips = matrix.trips_between(self.tables, zones, times, columns)
-        pooled = self._pool(trips, [*matrix.ENDS, *columns], [matrix.ENDS, list(columns)], "trips", ROWS)
+        pooled = pool(trips, [*matrix.ENDS, *columns], [matrix.ENDS, list(columns)], self.min_people)
+        self._say_pooled(pooled.cells[ROWS], pooled.is_pooled, "trips")
         rows = _typed(pooled.published, {**dict.fromkeys([*matrix.ENDS, *columns], TEXT), ROWS: COUNT})
         return rows.rename_columns([*matrix.ENDS, *names, "trips"])
 
     def presence(self, zones: Zones, times: Times, by: Sequence[str], radius_m: float) -> pa.Table:
         names, columns = _chosen(by, presence.groupings(self.tables), "presence", [*presence.KEYS, "people"])
         hours = presence.people_by_hour(self.tables, zones, times, columns, radius_m)
-        pooled = self._pool(hours, [*presence.KEYS, *columns], [["region_id"], list(columns)], "person-hours", PEOPLE)
+        pooled = pool(hours, [*presence.KEYS, *columns], [["region_id"], list(columns)], self.min_people)
+        self._say_pooled(pooled.cells[PEOPLE], pooled.is_pooled, "person-hours")
         is_enough = pooled.published[PEOPLE] >= self.min_people
         if left_out := (~is_enough).sum():
             say(f"In {left_out:,} hours even `{OTHER}` has fewer than {self.min_people} people, so it is left out.")
@@ -45,33 +48,33 @@ class Aggregates:
     def table(self, name: str, totals: Totals) -> pa.Table:
         """A stored table of totals. A measure is null where it alone was pooled."""
         stored = self.tables.read(name)
-        rows, keys = stored.to_pandas(), [*totals.places, *totals.keys]
-        measures = [self._measure(rows, totals, measure) for measure in totals.measures]
+        rows, places = stored.to_pandas(), [column for column in totals.places if column in stored.column_names]
+        keys, own = [*places, *totals.keys], [measure for measure in totals.measures if measure.sums[0] in rows]
+        measures = [self._measure(rows, places, keys, measure) for measure in own]
         published = reduce(lambda left, right: left.merge(right, "outer", keys), measures)
-        details = rows[[*keys, *rows.columns.difference(published.columns)]]
-        published = published.merge(details[(details[list(totals.places)] != OTHER).any(axis=1)], "left", keys)
-        return _typed(published, dict(zip(stored.column_names, stored.schema.types, strict=True)), keys)
+        details = rows.loc[(rows[places] != OTHER).any(axis=1), [*keys, *rows.columns.difference(published.columns)]]
+        types = dict(zip(stored.column_names, stored.schema.types, strict=True))
+        return _typed(published.merge(details, "left", keys), types, keys)
 
-    def _measure(self, rows: pd.DataFrame, totals: Totals, measure: Measure) -> pd.DataFrame:
-        keys = [*totals.places, *totals.keys]
-        behind = (
-            batch.to_pandas(strings_to_categorical=True) for batch in self.tables.stream(measure.rows(self.tables))
-        )
-        pooled = self._pool(behind, keys, [totals.places], measure.sums[0], ROWS)
-        people = pooled.published.astype(rows[keys].dtypes)[[*keys, PEOPLE]]
+    def _measure(self, rows: pd.DataFrame, places: list[str], keys: list[str], measure: Measure) -> pd.DataFrame:
+        behind = self.tables.stream(measure.rows) if isinstance(measure.rows, str) else measure.rows(self.tables)
+        batches = (batch.to_pandas(strings_to_categorical=True) for batch in behind)
+        people = pool(batches, keys, [places], self.min_people).published.astype(rows[keys].dtypes)[[*keys, PEOPLE]]
         enough = people[people[PEOPLE] >= self.min_people]
         is_shown = rows[keys].merge(enough, "left", keys)[PEOPLE].notna().to_numpy()
-        rows = rows.assign(**{name: rows[name].where(is_shown, OTHER) for name in totals.places})
+        is_pooled = ~is_shown & (rows[places] != OTHER).any(axis=1).to_numpy()
+        self._say_pooled(rows[measure.sums[0]], is_pooled, measure.sums[0])
+        rows = rows.assign(**{name: rows[name].mask(is_pooled, OTHER) for name in places})
         sums = rows.groupby(keys, dropna=False)[list(measure.sums)].sum(min_count=1).reset_index()
         return sums.merge(enough.rename(columns={PEOPLE: measure.people}), "left", keys) if measure.people else sums
 
-    def _pool(
-        self, batches: Iterable[pd.DataFrame], keys: list[str], levels: list[Sequence[str]], unit: str, column: str
-    ) -> Pooled:
-        pooled = pool(batches, keys, levels, self.min_people)
+    def _say_pooled(self, amounts: pd.Series, is_pooled: np.ndarray, unit: str) -> None:
+        some, total = int(amounts[is_pooled].sum()), int(amounts.sum())
         if self.min_people > 1:
-            say(pooled_share(pooled, unit, self.min_people, column))
-        return pooled
+            say(
+                f"Pooled into `{OTHER}`: {some:,} of {total:,} {unit} ({some / max(total, 1):.1%}), "
+                f"from {is_pooled.sum():,} of {len(amounts):,} cells with fewer than {self.min_people} people."
+            )
 
 
 def _chosen(

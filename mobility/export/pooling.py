@@ -20,7 +20,6 @@ _LOW = 2**32 - 1
 class Pooled:
     cells: pd.DataFrame  # as they were: the keys, ROWS and PEOPLE
     published: pd.DataFrame  # the same after pooling
-    goes_to: np.ndarray  # by cell, its row of `published`
     is_pooled: np.ndarray  # by cell
 
 
@@ -46,7 +45,7 @@ def pool(
             groups = relabelled.groupby(list(keys), dropna=False, sort=False)
             goes_to, published = groups.ngroup().to_numpy()[goes_to], groups[ROWS].sum().reset_index()
             published[PEOPLE] = _people(buckets, goes_to, len(published))
-    return Pooled(cells, published, goes_to, is_pooled)
+    return Pooled(cells, published, is_pooled)
 
 
 class _Numbering:
@@ -93,13 +92,3 @@ def _people(buckets: Sequence[IO[bytes]], goes_to: np.ndarray, count: int) -> np
         pairs = np.sort(goes_to[pairs >> 32] << 32 | pairs & _LOW)
         np.add.at(people, pairs[np.diff(pairs, prepend=-1) > 0] >> 32, 1)
     return people
-
-
-def pooled_share(pooled: Pooled, unit: str, min_people: int, column: str = ROWS) -> str:
-    """A sentence on how much was pooled."""
-    amounts = pooled.cells[column].to_numpy()
-    some, total = amounts[pooled.is_pooled].sum(), amounts.sum()
-    return (
-        f"Pooled into `{OTHER}`: {some:,} of {total:,} {unit} ({some / max(total, 1):.1%}), "
-        f"from {pooled.is_pooled.sum():,} of {len(amounts):,} cells with fewer than {min_people} people."
-    )

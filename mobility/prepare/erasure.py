@@ -74,12 +74,12 @@ class FromFacts(StageRunner):
         self._gone: set[str] = set()
         super().__init__(stages, settings, workspace)
         self._derived = stages[stages.index(self._facts) + 1 :]
-        # Totals that need a map which has gone, such as the POIs, are held in memory while their table is erased.
+        # What a map that has gone said about each place, such as its POIs, is held in memory over the erasure.
         self._held = {
             table.name: self.tables.read(table.name)
             for stage in self._derived
             for table in stage.writes
-            if self._gone.intersection(stage.files) and not table.person and self.tables.has(table.name)
+            if self._gone.intersection(stage.files) and _describes_places(table, stage) and self.tables.has(table.name)
         }
 
     @property
@@ -107,20 +107,29 @@ class FromFacts(StageRunner):
         return engine
 
     def _bring_up_to_date(self, stage: Stage) -> None:
-        gone = self._gone.intersection(stage.files)
-        if stage in self._derived and not gone:
+        gone, about_places = (
+            self._gone.intersection(stage.files),
+            [t for t in stage.writes if _describes_places(t, stage)],
+        )
+        can_stay = all(table.person or table.is_impersonal or table in about_places for table in stage.writes)
+        if stage in self._derived and not (gone and can_stay):
             return super()._bring_up_to_date(stage)
         record = self._committed.manifest.stages.get(stage.title, StageRecord(digest=""))
         # No run from the files has this digest, so the next one looks at them afresh.
         record = record.model_copy(update={"digest": fingerprint(self.forgotten.digests)})
         if stage not in self._derived:
             return self._adopt(stage.title, record)
-        say(f"{stage.title}: kept for the places that are left, since input.{min(gone)} has gone")
-        for table in (table for table in stage.writes if not table.person):
+        say(f"{stage.title}: kept without them, since input.{min(gone)} has gone")
+        for table in about_places:
             rows, key = self._held.get(table.name, table.schema.empty_table()), table.schema.names[0]
-            left = self.tables.read(stage.reads[0].name, [key])[key]
-            self.write(table, rows if table.is_public else rows.filter(pc.is_in(rows[key], left)))
+            self.write(table, rows.filter(pc.is_in(rows[key], self.tables.read(stage.reads[0].name, [key])[key])))
         self.tables = self.tables.with_stage(stage.title, record, [table.name for table in stage.writes])
+
+
+def _describes_places(table: Table, stage: Stage) -> bool:
+    """Whether its rows are about those of the first table that the stage reads, as `place_pois` is about `places`."""
+    has_same_key = bool(stage.reads) and table.schema.names[0] == stage.reads[0].schema.names[0]
+    return has_same_key and not (table.person or table.is_impersonal)
 
 
 def recounting(tables: Tables) -> Callable[[], None]:

@@ -37,7 +37,7 @@ def write_steps(run: StageRunner, coverage: Coverage, digests_by_day: dict[str, 
     run.write(
         STEPS, pa.table([pa.array(steps.starts_s * 1_000_000, INSTANT), coverage.known, period], schema=STEPS.schema)
     )
-    if OUTLINE in run.stage.writes:
+    if run.files["boundary"]:  # after an erasure it may have gone, and the stored one stays
         from ..sources.shapes import read_boundary
 
         run.write(OUTLINE, pa.table({"geometry": [read_boundary(run.files["boundary"]).wkb]}))

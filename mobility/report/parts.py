@@ -43,6 +43,10 @@ class ReportInputs:
         return self.tables.has_people
 
     @property
+    def hides_people(self) -> bool:
+        return self.has_people and not self.shows_people
+
+    @property
     def sharers(self) -> str:
         """What `min_shared` counts."""
         return "people" if self.has_people else "trips"

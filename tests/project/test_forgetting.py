@@ -205,7 +205,8 @@ def test_workspaces_share_a_list_of_digests_or_plain_ids(copy, fixes, tmp_path, 
     other.prepare()
     assert "synthetic-002" not in set(other.table("users")["user_id"])
     other.forget(PLANTED)
-    assert PLANTED not in (listed := (tmp_path / "erased.txt").read_text())
+    listed = (tmp_path / "erased.txt").read_text()
+    assert PLANTED not in listed
     (tmp_path / "erased.txt").write_text(f"{listed}synthetic-004\n")
     other.prepare()
     assert other.table("users")["user_id"].nunique() == 4 and other.status()["erasure"]["finished"]

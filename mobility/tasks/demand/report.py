@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from ...core.clock import DAY_S, epoch_seconds, local_seconds
-from ...core.schemas import AREAS, TRIPS
+from ...core.schemas import AREAS
 from ...prepare.areas import scheme_of
 from ...prepare.demand_tables import keys_of
-from ...report import charts, maps
+from ...report import charts, maps, travel
 from ...report.ground import Ground
 from ...report.parts import Content, Figure, Link, ReportInputs, Section
 from ...report.summary import figure, meanings
@@ -21,7 +21,9 @@ _LISTED = 15
 
 
 def content(inputs: ReportInputs) -> Content:
-    page = Content(sections=[Section("The trips", [_daily(inputs)])])
+    page = Content(
+        sections=[Section("The trips", list(travel.trip_figures(inputs)) if inputs.has_people else [_daily(inputs)])]
+    )
     if not inputs.training:
         return page
     # One step ahead, and the trained model's. Its name is one of ours.
@@ -36,18 +38,12 @@ def content(inputs: ReportInputs) -> Content:
     return page
 
 
-def _hides_regions(inputs: ReportInputs) -> bool:
-    """One step's count in one region may be a single person's."""
-    return not (inputs.shows_people or inputs.input.counts) and inputs.tables.person_column(TRIPS.name) is not None
-
-
 def _daily(inputs: ReportInputs) -> Figure:
     tables, measure = inputs.tables, inputs.tables.facts("steps")["columns"][0]
     steps = tables.read("steps", ["time", "known"]).to_pandas().set_index("time").sort_index()
     trips = tables.query(f"SELECT time, sum({measure}) AS n FROM counts GROUP BY 1").to_pandas().set_index("time")["n"]
     by_day = steps.assign(trips=trips).groupby(steps.index.tz_convert(inputs.timezone).date)
     totals = by_day["trips"].sum().where(by_day["known"].all())
-    totals = totals.mask(totals.between(0, inputs.min_shared, "neither") & _hides_regions(inputs))
     days = list(map(str, totals.index))
     chart = charts.lines(days, {"trips": totals}, "", "trips a day", ticks=_ticks(days, 1), blank="unknown")
     return Figure(
@@ -84,7 +80,7 @@ def _errors_by_series(inputs: ReportInputs, own: str) -> pd.DataFrame:
     errors = inputs.tables.query(
         f"""SELECT {keys}, count(*) AS steps, sum(actual) AS trips, sum(abs(actual - q50)) AS missed,
             sum(mean) AS forecast
-            {own} GROUP BY {keys} ORDER BY trips DESC, {keys} LIMIT {_MOST_SERIES * (not _hides_regions(inputs))}"""
+            {own} GROUP BY {keys} ORDER BY trips DESC, {keys} LIMIT {_MOST_SERIES * (not inputs.hides_people)}"""
     )
     return errors.to_pandas().set_index(_series_keys(inputs))
 
@@ -113,7 +109,7 @@ def _forecasts(inputs: ReportInputs, own: str, errors: pd.DataFrame) -> Figure:
         .assign(**dict(zip(QUANTILES, total.quantiles(total.positions()), strict=True)))
     )
     whole["actual"] = whole["actual"].mask(
-        whole["actual"].between(0, inputs.min_shared, "neither") & _hides_regions(inputs)
+        whole["actual"].between(0, inputs.min_shared, "neither") & inputs.hides_people
     )
 
     columns = ["actual", "mean", QUANTILES[0], QUANTILES[-1]]
@@ -134,7 +130,7 @@ def _forecasts(inputs: ReportInputs, own: str, errors: pd.DataFrame) -> Figure:
     x = [str(np.datetime64(int(s), "s"))[: 16 if per_day > 1 else 10].replace("T", " ") for s in local_s]
     chart = charts.forecasts(x, labels, values.round(1), "trips a step", ticks=_ticks(x, per_day))
     caption = "The mean forecast one step ahead, and its 80% interval. The city's interval is fitted on validation."
-    caption += " Regions are not shown, since a step may hold one person's trip." * _hides_regions(inputs)
+    caption += " Regions are not shown, since a step may hold one person's trip." * inputs.hides_people
     return Figure("Forecast against actual", caption, chart, wide=True)
 
 

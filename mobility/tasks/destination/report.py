@@ -36,16 +36,12 @@ def content(inputs: ReportInputs) -> Content:
     if inputs.training:
         figures = list(_precision(inputs.training["metrics"]))
         if page.places and inputs.predictor:
-            figures.append(_predicted_map(inputs.predictor(), page.places, pairs if _hides_people(inputs) else None))
+            figures.append(_predicted_map(inputs.predictor(), page.places, pairs if inputs.hides_people else None))
         page.sections += [
             Section("Predicted destinations", figures),
             Section("What each region is for", list(function_figures(inputs, page.places))),
         ]
     return page
-
-
-def _hides_people(inputs: ReportInputs) -> bool:
-    return inputs.has_people and not inputs.shows_people
 
 
 def _are_shared(inputs: ReportInputs, regions: pd.DataFrame) -> np.ndarray:

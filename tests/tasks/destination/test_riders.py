@@ -2,10 +2,12 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 
 import mobility
 from mobility.serving.stored import load_arrays, load_weights
@@ -59,6 +61,36 @@ def test_exports_count_riders_and_not_rides(riders, tmp_path):
     mobility.open(riders.config.model_dump(), "privacy.min_people=3").export("presence", tmp_path / "out.csv")
     found = pd.read_csv(tmp_path / "out.csv")
     assert found["people"].min() == 3 and HOME not in set(found["region_id"]) > {A, "other"}
+
+
+@pytest.mark.parametrize(
+    ("of", "keys", "values"), [("regions", ["region_id"], ["departures", "arrivals"]), ("pairs", ENDS, ["trips"])]
+)
+def test_counts_are_pooled_by_each_measures_own_people_and_lose_a_rider_without_the_files(
+    riders, tmp_path, of, keys, values
+):
+    shutil.copy(riders.config.input.trips, tmp_path)
+    (tmp_path / "city.geojson").write_text(shapely.to_geojson(shapely.box(-1, 0, 1, 2)))
+    inputs = {"trips": tmp_path / "a.parquet", "boundary": tmp_path / "city.geojson"}
+    settings = {"task": "demand", "timezone": "UTC", "workspace": tmp_path / "work", "input": inputs, "model": "none"}
+    project = mobility.open(settings, "demand.step=1d", f"demand.of={of}", "privacy.min_people=5")
+    project.prepare()
+    project.export("counts", tmp_path / "out.parquet")
+    found, trips = pd.read_parquet(tmp_path / "out.parquet"), project.table("trips")
+    for value in values:
+        at, ends = {"departures": ("started_at", ENDS[:1]), "arrivals": ("finished_at", ENDS[1:])}.get(
+            value, ("started_at", ENDS)
+        )
+        cells = trips.groupby([trips[at].dt.floor("D"), *ends])["user_id"]
+        shown = found[found[keys[0]] != "other"].set_index(["time", *keys])[value].dropna()
+        assert (
+            shown.to_dict() == cells.size()[cells.nunique() >= 5].to_dict() != cells.size()[cells.size() >= 5].to_dict()
+        )
+        assert found[value].sum() == len(trips)
+    for path in inputs.values():
+        path.unlink()
+    project.forget("commuter")
+    assert project.table("counts")[values[0]].sum() == len(trips) - 300 and len(project.table("outline")) == 1
 
 
 def test_a_rider_is_forgotten(riders):
