@@ -88,6 +88,17 @@ def folder(spark, user_environment, tmp_path_factory):
         steps += [[config_of(folder, case, "carried-on"), "prepare", {}]]
         steps += [[config_of(folder, case, "carried-on"), "score", arguments]]
     steps += [[config_of(folder, "fixes-blocks", "carried-on") | {"users": {"min_samples": 4}}, "prepare", {}]]
+    # Erasure from the facts alone, with regions that count people.
+    people = config_of(folder, "fixes-h3", "embedded") | {
+        "task": "destination",
+        "split": {},
+        "regions": {"cell_degrees": 0.01},
+    }
+    mobility.open(people | {"workspace": str(folder / "erased-embedded")}).prepare()
+    shutil.copytree(folder / "erased-embedded", folder / "erased-jvm")
+    without_files = people | {"input": {"fixes": str(folder / "purged")}, "name": "erased"}
+    mobility.open(without_files | {"workspace": str(folder / "erased-embedded")}).forget("synthetic-003")
+    steps += [[without_files | {"workspace": str(folder / "erased-jvm")}, "forget", {"user_id": "synthetic-003"}]]
     # What a platform's maintenance may do to a table.
     visits = f"delta.`{folder}/jvm/fixes-h3/tables/visits`"
     steps += [f"ALTER TABLE {visits} SET TBLPROPERTIES ('delta.enableRowTracking' = 'true')", f"OPTIMIZE {visits}"]
@@ -129,6 +140,17 @@ def test_a_person_is_erased_from_a_table_that_tracks_its_rows(folder, tmp_path):
     project = mobility.open(config_of(folder, "fixes-h3", "jvm") | {"workspace": workspace})
     project.forget(person := project.table("visits")["user_id"][0])
     assert person not in set(project.table("visits")["user_id"]) | set(project.table("stays")["user_id"])
+
+
+def test_both_engines_erase_a_person_from_the_facts_and_export_alike(folder, tmp_path):
+    config = config_of(folder, "fixes-h3", "jvm") | {"task": "destination", "split": {}, "privacy": {"min_people": 3}}
+    embedded, jvm = (mobility.open(config | {"workspace": folder / f"erased-{name}"}) for name in ("embedded", "jvm"))
+    assert_same(embedded, jvm, ["trips", "regions", "flows"])
+    assert jvm.table("trips")["user_id"].nunique() == 7 and not jvm.tables.facts("regions")["has_private_regions"]
+    for name in ("od", "presence"):
+        embedded.export(name, ours := tmp_path / "embedded.csv")
+        jvm.export(name, theirs := tmp_path / "jvm.csv")
+        assert ours.read_text() == theirs.read_text() and len(pd.read_csv(ours)) > 5
 
 
 def test_each_engine_adds_to_the_facts_that_the_other_made(spark, user_environment, tmp_path):
