@@ -63,6 +63,15 @@ def compare(config: str, name: str) -> None:
             # The stored model always runs on the CPU, so this scores the same weights on the other device.
             sums = list(map(load_predictor(Path(out, "model")).score_validation, training.validation_rows(job.tables)))
         scores, rate = result.metrics["validation"][name], median(e["samples_per_s"] for e in result.curves[1:])
+        if "rmse" in scores:  # its backtest is on the CPU already, so what the device did shows in the curves
+            plain_rate = plain_rate or rate
+            score = result.curves[-1]["score"]
+            print(
+                f"{project.config.name}, {name}, {way}: {rate:,.0f} samples/s ({rate / plain_rate:.1f}x), "
+                f"{seconds:.1f} s in all; validation {score:.5f} on {worker.device.type}",
+                flush=True,
+            )
+            continue
         on_device = scores["mrr"] if "mrr" in scores else -scores["log_loss"]
         on_cpu, plain_rate = sum(total for total, _ in sums) / sum(count for _, count in sums), plain_rate or rate
         print(

@@ -28,9 +28,11 @@ CASES = {
     "trips-h3": (TRIPS, {"regions": {"method": "h3"}, "trips": {"split_each_hour": True, "min_extent_km": 1}}),
     "trips-blocks": (TRIPS | ROADS, {"regions": {"method": "blocks"}}),
     "trips-zones": ({"trips": "zoned.parquet"} | ZONES | POIS, {"split": {"train_days": 5, "validation_days": 2}}),
-    "trips-stations": ({"trips": "stations.parquet"} | POIS, {}),
+    "trips-stations": ({"trips": "stations.parquet"} | POIS, {"task": "demand"}),
+    "counts-of-pairs": ({"counts": "counts.csv"}, {"demand": {"of": "regions", "step": "3h"}, "model": "usual"}),
 }
 SCORED = {"fixes-blocks": {}, "trips-grid": {"hours": ["2024-01-30 08:00", "2024-01-30 08:30", "2024-01-30 18:00"]}}
+SCORED["counts-of-pairs"] = {}
 
 
 def write_inputs(folder):
@@ -49,6 +51,9 @@ def write_inputs(folder):
     pd.concat([trips[1::2], unlocated.assign(origin_zone="a", destination_zone="d")]).to_parquet(data / "zoned.parquet")
     names = {f"{end}_name": trips[f"{end}_lon"].round(2).astype(str) for end in ("origin", "destination")}
     trips.assign(**names).to_parquet(data / "stations.parquet")
+    counts = pd.DataFrame({"time": trips["started_at"].dt.floor("h"), **names}).value_counts().reset_index()
+    counts = counts.set_axis(["time", "origin_id", "destination_id", "trips"], axis=1)
+    pd.concat([counts, counts[:3]]).to_csv(data / "counts.csv", index=False)
 
 
 def config_of(folder, case, engine):
@@ -115,13 +120,15 @@ def test_both_engines_give_the_same_tables_and_the_same_state(folder, case):
     assert not jvm.config.input.pois or len(jvm.table("region_pois" if "trips" in case else "place_pois"))
 
 
-@pytest.mark.parametrize(("case", "table"), [("fixes-blocks", "next_places"), ("trips-grid", "expected_trips")])
+@pytest.mark.parametrize(
+    ("case", "table"), list(zip(SCORED, ["next_places", "expected_trips", "forecasts"], strict=True))
+)
 def test_the_jvm_carries_on_from_the_embedded_engine_and_scores_alike(folder, case, table):
     embedded, jvm = (mobility.open(config_of(folder, case, engine)) for engine in ("embedded", "carried-on"))
     assert len(embedded.table(table)) > 10
     pd.testing.assert_frame_equal(*(each.table(table).drop(columns="scored_at") for each in (embedded, jvm)), atol=1e-5)
     assert (folder / "output").read_text().count("Stays: up to date") == 2
-    assert_same(embedded, jvm, ["visits" if table == "next_places" else "flows"])
+    assert_same(embedded, jvm, {"visits", "flows", "counts"}.intersection(jvm.tables.names()))
 
 
 @pytest.mark.parametrize("case", ["fixes-h3", "trips-stations"])

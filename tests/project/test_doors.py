@@ -42,11 +42,13 @@ def test_the_whole_demo_runs_from_an_installed_wheel_and_is_as_private(watch, in
     assert done.code == 0, done.output
     assert f"{installed}/mobility/cli/__init__.py" in done.output
     assert_private(done)
-    assert done.output.count("Version 1 is the champion") == 2
+    assert done.output.count("Version 1 is the champion") == 3
     for task, model, baseline, metric in (("people", "habit", "markov", "mrr"), ("trips", "flow", "counts", "pre@50")):
         scores = json.loads((done.folder / "mobility-demo" / task / "metrics.json").read_text())["models"]
         assert scores[model][metric] > scores[baseline][metric]
         assert "<style>" in (done.folder / "mobility-demo" / task / "report.html").read_text()
+    scores = json.loads((done.folder / "mobility-demo/demand/metrics.json").read_text())["models"]
+    assert min(scores, key=lambda model: scores[model]["rmse"]) == "pulse"
 
 
 def test_a_run_shows_its_steps_and_results_without_the_engines_chatter(whole_run):

@@ -133,6 +133,15 @@ def on_a_phone(page, name):
     yield "narrowest_chart", min(box["width"] for box in boxes(page, ".chart:visible"))
 
 
+def a_forecast(page, name):
+    figure = card(page, "Forecast against actual")
+    figure.get_by_role("combobox").select_option(name)
+    while not figure.locator(".plot:focus-within").count():
+        page.keyboard.press("Tab")
+    page.keyboard.press("ArrowRight")
+    yield "tooltip", tooltip(page)
+
+
 def at_a_glance(page):
     yield "in_view", page.locator("output").first.inner_text()
 
