@@ -18,6 +18,7 @@ from .stored import blocks, own_rows
 _VALIDATION_EXAMPLES = 100_000
 _FIRST_STEP_SHARE, _EVEN_SHARE = 0.15, 0.25  # of the examples; the rest are spread as 1 / steps ahead
 _SHORT_SHARE, _SHORT_HISTORIES, _SHORT_SERIES, _SHORT_DAYS = 0.1, 200, 64, 35
+_LATEST_WEIGHT = 3  # how much more often the last origin is drawn than the first
 _BUSY_TRIPS = 50  # a step
 _NO_QUESTIONS = Questions(*np.empty((3, 0), int))
 
@@ -130,7 +131,8 @@ def _drawn(history: History, period: range, size: float, aheads: np.ndarray, ran
     origins, count, series = history.counts.origins(period), int(np.ceil(size)), len(history.counts.series)
     if not len(origins):
         return _NO_QUESTIONS
-    reached = np.cumsum(_chance(history.recent[0][origins - 1, :series]), dtype=float)
+    recency = np.geomspace(1, _LATEST_WEIGHT, len(origins))[:, None]
+    reached = np.cumsum(_chance(history.recent[0][origins - 1, :series]) * recency)
     row, column = np.divmod(
         np.searchsorted(reached, (np.arange(count) + random.random(count)) / count * reached[-1]), series
     )

@@ -23,7 +23,7 @@ class PulseSettings(DemandSettings):
     patience: PositiveInt = 3
     optimizer: Literal["adam", "adamw"] = "adamw"
     learning_rate: PositiveFloat = 4e-3
-    weight_decay: NonNegativeFloat = 0.5
+    weight_decay: NonNegativeFloat = 1.5
     schedule: Literal["constant", "one-cycle", "plateau"] = "one-cycle"
     clip_norm: PositiveFloat | None = 1.0
     precision: Literal["auto", "fp32", "bf16"] = "fp32"
