@@ -7,7 +7,8 @@ input:
   user_from: file
 stays: {method: paper}
 # The batch, rate and epochs were chosen on validation, whose score peaks by the fifth epoch.
-model: {name: remvl, width: 64, feed_forward: 64, batch_size: 256, min_steps: 1, learning_rate: 0.006, epochs: 6, precision: fp32}
+model: {name: remvl, width: 64, feed_forward: 64, batch_size: 256, min_steps: 1, learning_rate: 0.006, epochs: 6, precision: fp32,
+        optimizer: adam, weight_decay: 0.0001, schedule: constant, clip_norm: null, patience: 5}
 study:
   name: compare
   seeds: 3

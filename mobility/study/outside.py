@@ -1,8 +1,10 @@
 """Scores files of predictions that were made elsewhere, and keeps their per-target results."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,6 +21,7 @@ from ..core.workspace import fingerprint
 from ..errors import MobilityError
 from ..report.summary import show_metrics
 from ..sources.files import list_source
+from ..sources.layouts import Layout
 from ..sources.rows import EMPTY_ROW, REASON
 from ..sources.settings import InputSettings
 from ..sources.source import Source, open_source
@@ -35,14 +38,10 @@ def evaluate(
         raise MobilityError("Name at least one file of predictions.")
     names = [Path(file).name for file in files]
     names = names if len(set(names)) == len(names) else list(map(without_credentials, files))
-    reading = inputs.model_copy(update={"header": None, "columns": {}, "user_from": None, "encoding": "utf-8"})
     metrics: dict[str, Any] = {"test_samples": 0, "models": {}, "validation": {}, "intervals": {}, "files": {}}
     results.drop_those_of_other_tables()
     for file, name in zip(files, names, strict=True):
-        source, counts = (
-            open_source(list_source(file, outside.GUESSES), outside.GUESSES, reading, timezone),
-            Counter[str](),
-        )
+        source, counts = _opened(file, outside.GUESSES, inputs, timezone), Counter[str]()
         with TemporaryDirectory(dir=scratch) as folder:
             scored = outside.score_guesses(results.tables, timezone, partial(_rows, source, name), name, counts)
             for part, (period, rows) in enumerate(scored):
@@ -68,6 +67,21 @@ def evaluate(
     return metrics | {"synthetic": inputs.synthetic}
 
 
+def _opened(file: str, layout: Layout, inputs: InputSettings, timezone: str) -> Source:
+    """The settings of `input` describe other files, so a reader's advice to change them does not hold."""
+    plain = inputs.model_copy(update={"header": None, "columns": {}, "user_from": None, "encoding": "utf-8"})
+    try:
+        return open_source(list_source(file, layout), layout, plain, timezone)
+    except MobilityError as error:
+        cause = " ".join(
+            takewhile(lambda sentence: " input." not in sentence, re.split(r"(?<=\.) (?=[A-Z])", str(error)))
+        )
+        columns = ", ".join(layout.unmet({}))
+        raise MobilityError(
+            f"{cause or error} It must be a table, in UTF-8 if text, with the columns {columns}."
+        ) from None
+
+
 def _rows(source: Source, name: str) -> Iterator[pa.Table]:
     """A row that cannot be read stops it, since leaving it out would lower the score unseen."""
     for rows in (rows for piece in source.pieces for rows in piece.read(source.layout)):
@@ -81,6 +95,8 @@ def _rows(source: Source, name: str) -> Iterator[pa.Table]:
 
 
 def _check_fit(name: str, counts: Counter[str]) -> None:
+    if not counts["guesses"]:
+        raise MobilityError(f"No row of {name} has both a rank and a place, so it holds no guess.")
     if not counts["guesses_for_targets"]:
         raise MobilityError(
             f"None of the {counts['guesses']:,} guesses in {name} is for a validation or test target. Take user_id and "

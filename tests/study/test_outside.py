@@ -90,7 +90,10 @@ def test_ids_that_another_tool_read_as_numbers_are_found(targets, scored):
         (lambda rows: rows.assign(rank="first"), "unreadable rank"),
         (lambda rows: rows.assign(user_id=rows["user_id"][1:]), "missing user"),
         (lambda rows: rows.assign(model=np.resize(["a", "b"], len(rows))), "a file for each model"),
-        (lambda rows: rows.drop(columns="position"), "no column for position"),
+        (
+            lambda rows: rows.drop(columns="position"),
+            "no column for position. Its columns are [^.]*. It must be a table",
+        ),
     ],
 )
 def test_a_file_that_would_be_misread_is_refused(targets, scored, change, complaint):

@@ -27,6 +27,7 @@ GUESSES = Layout(
         "model": Column("text"),
     },
     [[["user_id"]], [["position"]], [["rank"]], [["place_id"]]],
+    "user_id",
 )
 _EARLIER_VISITS = 63  # with the current one, as many as the networks here read
 _QUESTIONS_AT_ONCE = 10_000

@@ -36,12 +36,19 @@ Head = Literal["time", "activity", "community"]
 
 
 class RemvlSettings(WindowSettings, Node2vecSettings):
-    """The paper's settings. Its 14 ablations are the last six keys."""
+    """The paper's network, with a training recipe chosen on validation. Its 14 ablations are the last six keys."""
 
     implementation = "models.remvl:Remvl"
 
-    learning_rate: PositiveFloat = 0.002
-    weight_decay: NonNegativeFloat = 0.0001
+    epochs: PositiveInt = 8
+    patience: PositiveInt = 8
+    min_steps: PositiveInt = 48
+    optimizer: Literal["adam", "adamw"] = "adamw"
+    learning_rate: PositiveFloat = 0.001
+    weight_decay: NonNegativeFloat = 0.1
+    schedule: Literal["constant", "one-cycle", "plateau"] = "one-cycle"
+    clip_norm: PositiveFloat | None = 1.0
+
     width: PositiveInt = 256
     layers: PositiveInt = 2
     heads: PositiveInt = 4

@@ -52,10 +52,8 @@ def test_the_tuned_step_gives_the_plain_loss_and_gradients(build, layers):
         torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-5, rtol=1e-3)
 
 
-def test_the_defaults_are_the_papers():
+def test_the_default_network_is_the_papers():
     paper = {
-        "learning_rate": 0.002,
-        "weight_decay": 0.0001,
         "batch_size": 1024,
         "width": 256,
         "layers": 2,
