@@ -79,6 +79,23 @@ class PlaceScheme:
     def _tree(self) -> shapely.STRtree:
         return shapely.STRtree(self._areas["shape"].to_numpy())
 
+    @cached_property
+    def _square_degrees(self) -> float:
+        """Small beside nearly all areas, so that a square touches few."""
+        west, south, east, north = shapely.bounds(self._tree.geometries).T
+        return max(float(np.quantile(np.maximum(east - west, north - south), 0.1)) / 4, 1e-5)
+
+    def _areas_near(self, lon: np.ndarray, lat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of a position and an area that may hold it. Shapes are slow to make, so the tree is asked by square."""
+        side = self._square_degrees
+        square, squares = pd.factorize(np.floor(lon / side) + 1j * np.floor(lat / side))
+        corners = ((axis + edge) * side for edge in (-1e-3, 1 + 1e-3) for axis in (squares.real, squares.imag))
+        asked, near = self._tree.query(shapely.box(*corners))
+        found = np.bincount(asked, minlength=len(squares))
+        point = np.repeat(np.arange(len(lon)), found[square])
+        skipped = np.cumsum(found)[square] - np.cumsum(found[square])
+        return point, near[np.arange(len(point)) + skipped[point]]
+
     def assign(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
         """The place id of each position."""
         repeat, points = pd.factorize(lon + 1j * lat)
@@ -89,7 +106,7 @@ class PlaceScheme:
         ids = np.empty(len(points), object)
         area = np.full(len(points), len(self._areas))
         if self.method == "areas":
-            point, near = self._tree.query(shapely.points(lon, lat))
+            point, near = self._areas_near(lon, lat)
             # Prepared shapes answer ten times as fast. These are this call's own, since threads cannot share them.
             own, used = pd.factorize(near)
             shapely.prepare(shapes := shapely.from_wkb(self._areas["geometry"].to_numpy()[used]))

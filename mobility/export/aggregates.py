@@ -40,7 +40,7 @@ class Aggregates:
         self._say_pooled(pooled.cells[PEOPLE], pooled.is_pooled, "person-hours")
         is_enough = pooled.published[PEOPLE] >= self.min_people
         if left_out := (~is_enough).sum():
-            say(f"In {left_out:,} hours even `{OTHER}` has fewer than {self.min_people} people, so it is left out.")
+            say(f"Hours whose `{OTHER}` is left out, as it too has under {self.min_people} people: {left_out:,}.")
         rows = pooled.published[is_enough].assign(hour=lambda rows: rows["hour"] * 10**6)
         rows = _typed(rows, {"region_id": TEXT, "hour": INSTANT, **dict.fromkeys(columns, TEXT), PEOPLE: COUNT})
         return rows.rename_columns([*presence.KEYS, *names, "people"])
