@@ -24,6 +24,7 @@ CASES = {
     "visits-own-ids": ({"visits": "visits.csv"} | POIS, {}),
     "visits-zones": ({"visits": "visits.csv"} | ZONES, {"split": {"train_days": 7, "validation_days": 2}}),
     "visits-grid": ({"visits": "visits.csv"}, {"places": {"method": "grid"}}),
+    "pings-grid": ({"pings": "pings.parquet", "boundary": "zones.geojson"}, {}),
     "trips-grid": (TRIPS | POIS | {"boundary": "zones.geojson"}, {"model": "counts", "regions": {"count": 50}}),
     "trips-h3": (TRIPS, {"regions": {"method": "h3"}, "trips": {"split_each_hour": True, "min_extent_km": 1}}),
     "trips-blocks": (TRIPS | ROADS, {"regions": {"method": "blocks"}}),
@@ -42,6 +43,9 @@ def write_inputs(folder):
     visits = pd.read_parquet(data / "synthetic_true_stays.parquet").rename(columns={"activity": "category"})
     visits["place_id"] = visits["lon"].round(3).astype(str) + visits["lat"].round(3).astype(str)
     pd.concat([visits, visits[:3]]).to_csv(data / "visits.csv", index=False)
+    pings = pd.read_parquet(data / "synthetic_fixes.parquet").rename(columns={"user_id": "vehicle_id"})
+    pings["time"] = pings["time"].min() + (pings["time"] - pings["time"].min()) / 4
+    pings.assign(occupied=pings.index % 12 > 3).to_parquet(data / "pings.parquet")
     trips = pd.read_parquet(data / "synthetic_trips.parquet")[::3]
     trips.to_parquet(data / "trips.parquet")
     corners = [(x, y) for x in (-30.03, -30.01, -29.99) for y in (37.98, 38.0)]

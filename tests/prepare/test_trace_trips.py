@@ -84,9 +84,9 @@ def test_no_trip_crosses_a_silence_of_over_a_day():
 
 @pytest.mark.parametrize(("way_s", "reason"), [(480, None), (60, "a jump away and back")])
 def test_a_round_trip_needs_fixes_on_its_way(way_s, reason):
-    turned = HOUR + way_s + 420
-    errand = *there(800, way_s)[:3], (turned, 800, 0), (turned + way_s, 0, 0), (3 * HOUR, 0, 0)
-    assert trips_of(track(*errand), trips={"min_stay": "15min"})["reason"].tolist() == [reason]
+    turned = HOUR + way_s + 1200
+    errand = *there(500, way_s)[:3], (turned, 500, 0), (turned + way_s, 0, 0), (3 * HOUR, 0, 0)
+    assert trips_of(track(*errand), trips={"min_stay": "30min"})["reason"].tolist() == [reason]
 
 
 def test_a_walk_between_stops_that_touch_takes_its_time():
