@@ -13,6 +13,7 @@ _SHORTEST_STEP = 10 * _SECOND  # over less, a fix's error rivals the way walked
 _BLOCK = 60 * _SECOND  # from one junction to the next
 _HEAVIEST_SLOW_STEP, _LONGEST_SEEN = 120 * _SECOND, 300 * _SECOND
 _FEWEST_STEPS = 3
+_UNSEEN = 3  # a trip has no mode if its slow silences cover this many times the rest
 _OUTVOTING = 40 * _SECOND  # the steps this near outvote one that a stray fix has made fast
 _WALK_KMH = 8  # above it people run
 _BIKE_KMH = 25  # where an electric bicycle's motor must stop
@@ -59,7 +60,7 @@ def _find_modes(
                 lasted[steps] = time[fix] - time[start]
                 kmh[steps] = 3.6 * _SECOND * metres_between(lon, lat, start, fix) / lasted[steps]
                 steps, seen, start = steps + 1, seen + (lasted[steps] <= _LONGEST_SEEN), fix
-        whole = on_foot = too_fast = 0.0
+        whole = on_foot = too_fast = unseen = 0.0
         for step in range(steps):
             around = min(_OUTVOTING // lasted[step], 2)
             speed = _middle(kmh, max(step - around, 0), min(step + around + 1, steps))
@@ -69,7 +70,8 @@ def _find_modes(
             # A slow silence may be a halt and then a ride, so it says little. A fast one is a ride, as underground.
             way = speed * (lasted[step] if is_too_fast else min(lasted[step], _HEAVIEST_SLOW_STEP))
             whole, on_foot, too_fast = whole + way, on_foot + way * (speed <= _WALK_KMH), too_fast + way * is_too_fast
-        if seen < _FEWEST_STEPS:
+            unseen += speed * lasted[step] * (lasted[step] > _LONGEST_SEEN and not is_too_fast)
+        if seen < _FEWEST_STEPS or unseen > _UNSEEN * whole:
             mode[trip] = _UNKNOWN
         elif on_foot >= _ON_FOOT_SHARE * whole and 2 * too_fast <= whole:
             mode[trip] = _WALK

@@ -16,7 +16,7 @@ from .traces import Fixes, analyse_traces, cleaned, user_of
 
 _SECOND = 1_000_000  # ticks
 _UNEXPLAINED = 300 * _SECOND  # of silence after a stop's last fix, beyond which the departure is estimated
-_TOUCHING, _WITHIN_A_STOP = 60 * _SECOND, 120 * _SECOND
+_TOUCHING, _SHORT_TRIP, _WITHIN_A_STOP = 60 * _SECOND, 600 * _SECOND, 120 * _SECOND
 _JUMP_SHARE = 1 / 3  # of a round trip's length, in one step
 _OUT_OF_SIGHT_M = 2000  # further than from a covered rank to the kerb
 _FLICKER = "flickering flag"
@@ -71,8 +71,10 @@ def _between(kept: Fixes, origins: np.ndarray, destinations: np.ndarray, rules: 
     earlier = np.maximum(time[first] - _travel(within_m), time[origins["first"]])
     started = np.select([waited, touch], [left, earlier], time[first])
     trips |= {"started_at": pa.array(started, INSTANT), "start_estimated": started != time[first]}
+    # A short trip's mode shows better with the fixes on the way out of one stop and into the next.
+    is_short = (time[last] - time[first] < _SHORT_TRIP) & (trips["longest_gap_s"] * _SECOND <= _WITHIN_A_STOP)
     for fixes, bounds, step in ((first, origins["first"], -1), (last, destinations["last"], 1)):
-        trip_kernels.reach(fixes, np.where(touch, bounds, fixes), step, time, _WITHIN_A_STOP)
+        trip_kernels.reach(fixes, np.where(is_short, bounds, fixes), step, time, _WITHIN_A_STOP)
     return pa.table(trips | {"mode": modes_of(time, kept.lon, kept.lat, first, last)})
 
 
