@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from ..core.settings import Duration, Settings
 
 # A person may fly, or be back where they began, and their times may be estimates.
-_OF_PEOPLE = {"min_duration": "0s", "max_distance_km": None, "max_speed_kmh": 1200}
+_OF_PEOPLE: dict[str, object] = {"min_duration": "0s", "max_distance_km": None, "max_speed_kmh": 1200}
 # By main input, the rules that differ from those for ready-made trips. A meter may be tested, or left running.
 DEFAULT_TRIP_RULES: dict[str, dict[str, object]] = {
     "fixes": _OF_PEOPLE,
