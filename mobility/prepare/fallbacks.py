@@ -3,6 +3,7 @@
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
+from ..core.geometry import METRES_PER_DEGREE
 from .frames import offset_m
 
 FALLBACK = "geolocation fallback"
@@ -12,6 +13,12 @@ _OFF_TRACK_M = 50_000
 
 def fallback_points(stays: DataFrame) -> list[tuple[float, float]]:
     """The `lon, lat` where several people's stays agree to the last digit, far from all else they visit."""
+    # Few people go that far at all, and so most inputs need no more than this.
+    spans = (F.max(axis) - F.min(axis) for axis in ("lon", "lat"))
+    travellers = stays.groupBy("user_id").agg((F.hypot(*spans) * METRES_PER_DEGREE > _OFF_TRACK_M).alias("went_far"))
+    theirs = stays.join(travellers, "user_id", "left").where("went_far")
+    if not theirs.groupBy("lon", "lat").count().where(F.col("count") >= _PEOPLE).count():
+        return []
     points = stays.groupBy("user_id", "lon", "lat").agg(F.sum("fixes").alias("fixes"))
     shared = points.withColumn("people", F.count("*").over(Window.partitionBy("lon", "lat")))
     others = points.toDF("user_id", "other_lon", "other_lat", "other_fixes")

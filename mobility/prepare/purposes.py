@@ -1,6 +1,6 @@
 """Why each trip was made: to get home, to work or elsewhere. No model reads it, so the whole history decides."""
 
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from ..core.geometry import METRES_PER_DEGREE
@@ -39,11 +39,9 @@ def _positions(stays: DataFrame, settings: Preparation) -> DataFrame:
     Stays are gathered in squares laid around the person's longest one, so that no border runs through their home.
     """
     lasted_s = F.unix_seconds("finished_at") - F.unix_seconds("started_at")
-    longest = Window.partitionBy("user_id").orderBy(lasted_s.desc(), "started_at", "lon", "lat")
-    stays = stays.select(
-        *("user_id", "started_at", "finished_at", "lon", "lat"),
-        *(F.first(axis).over(longest).alias(f"base_{axis}") for axis in ("lon", "lat")),
-    )
+    longest = lasted_s * 2**32 + F.unix_seconds("started_at")  # and of those, the latest
+    bases = stays.groupBy("user_id").agg(*(F.max_by(axis, longest).alias(f"base_{axis}") for axis in ("lon", "lat")))
+    stays = stays.select("user_id", "started_at", "finished_at", "lon", "lat").join(bases, "user_id", "left")
     east_m, north_m = offset_m(*map(F.col, ("lon", "lat", "base_lon", "base_lat")))
     column, row = (F.floor(metres / (2 * settings.stays.radius_m) + 0.5) for metres in (east_m, north_m))
 
