@@ -22,7 +22,7 @@ def bytes_read(tables: Tables, name: str, where: str) -> int:
 def main() -> None:
     tables = mobility.open(*sys.argv[1:]).tables
     for name in ["visits"] if tables.has("visits") else ["trips", "flows"]:
-        bytes_read(tables, name, "false")  # what is imported on the way is not counted
+        bytes_read(tables, name, shards_of(0, 8))  # what is imported on the way is not counted
         for workers in (1, 2, 8):
             each = [bytes_read(tables, name, shards_of(rank, workers)) / 1e6 for rank in range(workers)]
             print(f"{name}, {workers} workers: {min(each):.2f} to {max(each):.2f} MB each, {sum(each):.2f} in all")

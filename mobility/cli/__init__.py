@@ -253,11 +253,14 @@ def forget(
 
 
 @commands.command()
-def jars(s3: Annotated[bool, typer.Option("--s3", help="Add Hadoop's S3 connector.")] = False) -> None:
+def jars(
+    s3: Annotated[bool, typer.Option("--s3", help="Add Hadoop's S3 connector.")] = False,
+    spark: Annotated[str | None, typer.Option(help="For this Spark, such as 3.5, and not the installed one.")] = None,
+) -> None:
     """Fetch the Sedona and Delta jars, and print their paths for --jars."""
-    from ..engines.spark.java import JARS, S3_JARS, jars
+    from ..engines.spark.jars import DELTA, S3A, SEDONA, apache_build, jars
 
-    print(",".join(map(str, jars(JARS | S3_JARS if s3 else JARS))))
+    print(",".join(map(str, jars(apache_build(spark), [SEDONA, DELTA, *[S3A] * s3]))))
 
 
 def app(*command: str) -> None:

@@ -27,6 +27,8 @@ def ready(location: str | Path) -> str:
             region = os.environ.get("AWS_DEFAULT_REGION", "us-east-1")
             set_defaults({"AWS_REGION": region, "AWS_ALLOW_HTTP": str(endpoint.startswith("http:")).lower()})
             set_defaults({"AWS_REQUEST_CHECKSUM_CALCULATION": "when_required"})  # many other stores refuse boto3's
+            if "AWS_ACCESS_KEY_ID" not in os.environ:  # deltalake looks for a profile only on Amazon's own endpoint
+                set_defaults({"AWS_FORCE_CREDENTIAL_LOAD": "true"})
     return text
 
 

@@ -51,4 +51,5 @@ def ray_daemon_home(folder: Path) -> Iterator[None]:
 def without_credentials(text: str) -> str:
     """Blank the user information and query of every URI in `text`."""
     text = re.sub(r"(?<=://)[^/\s]*@", "***@", text)
+    text = re.sub(r"(?<=;token=)[^;\s'\"]+", "***", text)  # of Spark Connect
     return re.sub(r"(\w://[^\s?'\"]*)\?[^\s'\"]+", r"\1?***", text)

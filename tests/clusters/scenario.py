@@ -247,9 +247,10 @@ def main():
         project.model().predict(project.table("stays"), {"top": 2}).to_parquet(FOLDER / "expected.parquet")
 
 
-try:
-    main()
-finally:
-    (FOLDER / "seen.json").write_text(json.dumps(seen))
-    for folder in FOLDER.glob("executors-*"):
-        shutil.rmtree(folder, ignore_errors=True)  # each holds a copy of the jars
+if __name__ == "__main__":
+    try:
+        main()
+    finally:
+        (FOLDER / "seen.json").write_text(json.dumps(seen))
+        for folder in FOLDER.glob("executors-*"):
+            shutil.rmtree(folder, ignore_errors=True)  # each holds a copy of the jars

@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 
 from mobility.core.workspace import machine_cache
-from mobility.engines.spark.java import S3_JARS, install_from_conda_forge, jars
+from mobility.engines.spark.jars import S3A, apache_build, jars
+from mobility.engines.spark.java import install_from_conda_forge
 
 ROOT = Path(__file__).parents[2]
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
@@ -23,11 +24,15 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def seen(folder, city, installed, loopback_only, user_environment):
+def weed(loopback_only):
     if not loopback_only:
-        pytest.skip("`ray start` calls out, so this needs a network namespace (unshare and ip)")
-    jars(S3_JARS)
-    weed = install_from_conda_forge("seaweedfs 4.18.*", machine_cache() / "seaweedfs") / "bin" / "weed"
+        pytest.skip("`ray start` and S3 clients call out, so this needs a network namespace (unshare and ip)")
+    return install_from_conda_forge("seaweedfs 4.18.*", machine_cache() / "seaweedfs") / "bin" / "weed"
+
+
+@pytest.fixture(scope="module")
+def seen(folder, city, weed, installed, loopback_only, user_environment):
+    jars(apache_build(), [S3A])
     for name in ("jobs", "ray_train"):
         shutil.copytree(ROOT / name, folder / name)
     command = [*loopback_only, sys.executable, Path(__file__).with_name("scenario.py"), city, weed]
@@ -86,6 +91,14 @@ def test_the_model_server_answers_as_python_does(seen, kind):
     answer = pd.DataFrame(seen["served"][kind])
     pd.testing.assert_frame_equal(answer, pd.DataFrame(seen["served"]["python"]), atol=1e-5)
     assert answer["user_id"].unique().tolist() == ["007", "07", "a7"]
+
+
+def test_machines_share_a_workspace_on_s3_with_a_profile_and_a_database(
+    city, weed, loopback_only, user_environment, tmp_path
+):
+    command = [*loopback_only, sys.executable, Path(__file__).with_name("sharing_s3.py"), city, weed]
+    done = subprocess.run(command, cwd=tmp_path, env=user_environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-4000:]
 
 
 def test_no_output_holds_the_secret_key(seen):

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from mobility import MobilityError
-from mobility.engines.spark import java
+from mobility.engines.spark import jars, java
 
 
 @pytest.mark.slow
@@ -17,7 +17,7 @@ def test_jars_that_cannot_be_fetched_are_named_with_their_folder(tmp_path, monke
         proxy.bind(("127.0.0.1", 0))
         monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
         with pytest.raises(MobilityError, match=f"To work offline, put the jars of .*delta-storage.* in {tmp_path}"):
-            java.jars()
+            jars.jars(jars.apache_build(), [jars.DELTA])
 
 
 def test_java_that_cannot_be_fetched_names_java_home(monkeypatch):

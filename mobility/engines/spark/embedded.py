@@ -21,12 +21,16 @@ from .settings import SparkSettings
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-_CONNECT_MODE = "SPARK_CONNECT_MODE_ENABLED"  # how pyspark's functions know which kind of column to make
+CONNECT_MODE = "SPARK_CONNECT_MODE_ENABLED"  # how pyspark's functions know which kind of column to make
 _FIRST_PERSON, _NOBODY = (500 if sys.platform == "darwin" else 1000), 65534
 
 
 class SharedMachineError(MobilityError):
     """Sail would have to listen where another person could reach it."""
+
+
+def is_connect(spark: SparkSession) -> bool:
+    return "connect" in type(spark).__module__
 
 
 class Server:
@@ -60,9 +64,9 @@ class Server:
                 options = [*limits, ("grpc.default_authority", self.host), ("grpc.max_metadata_size", 1 << 24)]
                 return grpc.insecure_channel(target, options)
 
-        if _CONNECT_MODE not in os.environ:
-            os.environ[_CONNECT_MODE] = "1"
-            self._cleanup.callback(os.environ.pop, _CONNECT_MODE, None)
+        if CONNECT_MODE not in os.environ:
+            os.environ[CONNECT_MODE] = "1"
+            self._cleanup.callback(os.environ.pop, CONNECT_MODE, None)
         builder: Any = SparkSession.builder
         session = builder.channelBuilder(UnixChannel()).create()
         # A local server that does not answer is gone, so there is nothing to wait for or attach to again.

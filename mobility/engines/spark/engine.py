@@ -25,7 +25,7 @@ from ...core.shards import SHARD_GROUP, SHARDS_IN_GROUP
 from ...core.tables import Tables
 from ...core.workspace import Workspace, write_text
 from ...errors import MobilityError
-from .embedded import Server, SharedMachineError, sail_server
+from .embedded import Server, SharedMachineError, is_connect, sail_server
 from .settings import SparkSettings
 
 if TYPE_CHECKING:
@@ -69,9 +69,18 @@ class Engine:
 
     @cached_property
     def cores(self) -> int:
-        if self.is_embedded or "connect" in type(self.spark).__module__:
+        if self.is_embedded or is_connect(self.spark):
             return os.cpu_count() or 1
         return self.spark.sparkContext.defaultParallelism
+
+    @cached_property
+    def has_sedona(self) -> bool:
+        """Asking makes it ready."""
+        if self.is_embedded:
+            return False
+        from .jvm import with_sedona
+
+        return with_sedona(self.spark)
 
     def partitions(self, rows: int, rows_each: int = _TASK_ROWS) -> int:
         """Sail runs all of a query's partitions at once, so more than its cores would only cost memory."""
@@ -217,8 +226,10 @@ def open_engine(
 
 
 def _is_meant_for_jvm(settings: SparkSettings) -> bool:
-    if settings.master or settings.conf or "PYSPARK_GATEWAY_PORT" in os.environ:
+    if settings.master or settings.conf or settings.connect_url or "PYSPARK_GATEWAY_PORT" in os.environ:
         return True
     if Server.running or "pyspark.sql" not in sys.modules:
         return False
-    return sys.modules["pyspark.sql"].SparkSession.getActiveSession() is not None
+    from .jvm import running_session
+
+    return running_session() is not None

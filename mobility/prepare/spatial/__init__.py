@@ -1,4 +1,4 @@
-"""The only operations that differ by engine: Sedona's on the JVM, and shapely, H3 and a k-d tree's on Sail."""
+"""The only operations that differ by engine: Sedona's where it has that, else shapely, H3 and a k-d tree's."""
 
 from collections.abc import Mapping, Sequence
 from importlib import import_module
@@ -13,7 +13,7 @@ from ...engines.spark.engine import Engine
 
 
 def _side(engine: Engine) -> ModuleType:
-    return import_module(".arrow" if engine.is_embedded else ".sedona", __package__)
+    return import_module(".sedona" if engine.has_sedona else ".arrow", __package__)
 
 
 def assign_places(engine: Engine, rows: DataFrame, scheme: PlaceScheme, prefixes: Mapping[str, str]) -> DataFrame:

@@ -8,11 +8,9 @@ from pyspark.sql import functions as F
 
 from ...core.geometry import PlaceScheme
 from ...engines.spark.engine import Engine
-from ...engines.spark.jvm import with_sedona
 
 
 def assign_places(engine: Engine, rows: DataFrame, scheme: PlaceScheme, prefixes: Mapping[str, str]) -> DataFrame:
-    with_sedona(engine.spark)
     if scheme.areas is not None:
         rows = engine.saved(rows)  # each join reads them twice
         shapes = F.col("place_id").alias("area_id"), F.expr("ST_GeomFromWKB(geometry)").alias("area")
@@ -35,7 +33,6 @@ def assign_places(engine: Engine, rows: DataFrame, scheme: PlaceScheme, prefixes
 def poi_weights(
     engine: Engine, points: DataFrame, pois: pa.Table, radius_m: float, key: str, counts: Sequence[str]
 ) -> DataFrame:
-    with_sedona(engine.spark)
     venues = engine.from_arrow(pois).selectExpr("ST_Point(lon, lat) AS poi", "category", "weight AS poi_weight")
     # Points are few and the join is heavy, so Spark's sizing by bytes would leave cores idle.
     points = points.repartition(4 * engine.cores, key).withColumn("point", F.expr("ST_Point(lon, lat)"))
