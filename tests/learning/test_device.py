@@ -87,7 +87,7 @@ def project_for(prepared, taxis, tmp_path_factory):
                 return project
         workspace = tmp_path_factory.mktemp(name)
         shutil.copytree(taxis.workspace.tables, workspace / "tables")
-        project = mobility.open(taxis.config.file, f"task={name}", f"workspace={workspace}")
+        project = mobility.open(taxis.config.file, f"task={name}", "model=null", f"workspace={workspace}")
         project.prepare()
         return project
 
