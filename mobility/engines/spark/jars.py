@@ -94,9 +94,10 @@ def supported(spark_version: str) -> str:
 
 def apache_build(spark_version: str | None = None) -> Build:
     """By default, that of the installed pyspark."""
-    if spark_version is None:
-        from pyspark import __version__ as spark_version
-    return Build(series := supported(spark_version), *SUPPORTED_SPARK[series])
+    import pyspark
+
+    series = supported(spark_version or pyspark.__version__)
+    return Build(series, *SUPPORTED_SPARK[series])
 
 
 def jars(build: Build, libraries: Sequence[str]) -> list[Path]:

@@ -135,7 +135,7 @@ def _session_in_running_jvm(settings: SparkSettings, on_s3: bool) -> SparkSessio
     shipped = [] if is_local else map(str, added)  # a local master's tasks share the driver's classes
     for key, ours in {"spark.sql.extensions": [_DELTA_EXTENSION], "spark.jars": shipped}.items():
         conf[key] = ",".join(dict.fromkeys(filter(None, [*str(conf.get(key, "")).split(","), *ours])))
-    return SparkSession.builder.config(map=conf).getOrCreate()  # type: ignore[arg-type]
+    return SparkSession.builder.config(map=conf).getOrCreate()
 
 
 def s3_conf(build: Build, is_our_connector: bool) -> dict[str, str]:
