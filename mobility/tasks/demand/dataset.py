@@ -15,7 +15,7 @@ from .known_ahead import KnownAhead
 from .samples import Counts, Totals
 from .stored import blocks, own_rows
 
-_VALIDATION_EXAMPLES = 100_000
+VALIDATION_EXAMPLES = 100_000
 _FIRST_STEP_SHARE, _EVEN_SHARE = 0.15, 0.25  # of the examples; the rest are spread as 1 / steps ahead
 _SHORT_SHARE, _SHORT_HISTORIES, _SHORT_SERIES, _SHORT_DAYS = 0.1, 200, 64, 35
 _LATEST_WEIGHT = 3  # how much more often the last origin is drawn than the first
@@ -90,7 +90,7 @@ class Dataset:
             if not (share := chance.sum() / whole):
                 continue
             history = self.history(part.between(0, max(end, self.validation.stop) + 1))
-            sizes = examples * (1 - _SHORT_SHARE) * share, _VALIDATION_EXAMPLES * share
+            sizes = examples * (1 - _SHORT_SHARE) * share, VALIDATION_EXAMPLES * share
             training, validation = (
                 _drawn(history, period, size, aheads, random)
                 for period, size in zip((self.training, self.validation), sizes, strict=True)

@@ -173,7 +173,7 @@ def _by_series(errors: pd.DataFrame, places: maps.Places | None) -> Figure:
         for key, row in worst.iterrows()
     ]
     keys = ["mae", "wape", "bias"]
-    caption = "One step ahead. The table `predictions` has every region's."
+    caption = "One step ahead. The table of predictions has every region's."
     return Figure(
         "The largest errors by region", caption, table=[["", "trips", *keys], *rows], terms=meanings(keys), wide=True
     )

@@ -10,7 +10,7 @@ from .....learning.checkpoint import load_into, weights_of
 from .....learning.job import Epoch
 from .....learning.levels import level
 from .....learning.loop import fit, refit
-from ...dataset import Dataset
+from ...dataset import VALIDATION_EXAMPLES, Dataset
 from ...distribution import Forecast
 from ...forecaster import Problem
 from ...settings import PulseSettings
@@ -92,8 +92,12 @@ class TrainablePulse(Pulse):
             refit(network, size, loss, settings, worker, dataset.job.seed)
         else:
             curves = fit(network, size, loss, validate, settings, worker, dataset.job.seed)
-        # Without the noise the means are a few percent off, the more so the further ahead. Make them add up again.
-        forecast, actual, ahead = forecasts([column[::3] for column in training])
+        # Without the noise the means are a few percent off, and they carry on the training period's growth. So they are
+        # scaled to add up, on some training examples and half as many of validation.
+        some = [column[:: size // (2 * VALIDATION_EXAMPLES) + 1] for column in training]
+        forecast, actual, ahead = forecasts(
+            [torch.cat(both) for both in zip(*filter(None, (some, validation)), strict=True)]
+        )
         came, due = worker.total([np.bincount(octave(ahead), trips, OCTAVES) for trips in (actual, forecast.mean)])
         self.weights = weights_of(network) | {"scales": level(came, due, _SCALE_PRIOR_TRIPS).astype(np.float32)}
         return curves
