@@ -19,6 +19,7 @@ import pandas as pd
 import mobility
 from mobility.core.clock import DAY_S, weekday
 from mobility.learning.job import Worker
+from mobility.project import Project
 from mobility.project.training import job_of
 from mobility.tasks.demand.dataset import Dataset
 from mobility.tasks.demand.distribution import coverage
@@ -28,7 +29,7 @@ HERE = Path(__file__).parent
 AHEADS = {"nyc-bike": [1], "japan-od": [1, 2, 3, 4, 5, 6, 7], "nyc-green": [1, 24]}
 
 
-def backtests(project: mobility.Project, dataset: Dataset, aheads: list[int]) -> pd.DataFrame:
+def backtests(project: Project, dataset: Dataset, aheads: list[int]) -> pd.DataFrame:
     """The champion's forecasts, with what `predictions` leaves out: the PIT and, for days, the mean log."""
     model, plan, parts, first = project.model().get_raw_model().model, dataset.plan, [], 0
     origin, target = backtest_steps(dataset.blocks[0], plan.periods["test"], plan.problem.horizon, np.inf)

@@ -11,7 +11,7 @@ from .files import File
 from .layouts import KNOWN_AHEAD, Column, Layout
 from .rows import EMPTY_ROW, REASON
 from .settings import InputSettings
-from .values import as_flags, as_numbers
+from .values import as_amounts, as_flags
 
 _MOST_COLUMNS = 30
 
@@ -49,11 +49,14 @@ def read_known_ahead(files: list[File], settings: InputSettings, timezone: str) 
 
 def by_value(rows: pa.Table) -> pa.Table:
     """A row for each value in a bracketed column: `time, region_id, column, number, text`. Yes is 1, and no is 0."""
-    parts = []
-    for name in (name for name in rows.column_names if name.startswith("[")):
+    names, parts = [name for name in rows.column_names if name.startswith("[")], []
+    # A comma that cannot be between thousands shows that it is the decimal mark.
+    every = pa.concat_arrays([rows[name].combine_chunks() for name in names])
+    decimals = every.filter(pc.match_substring_regex(every, r"^-?(0,\d+|[\d.]+,(\d\d?|\d{4,}))$"))
+    for name in names:
         own = rows.filter(pc.and_(rows[name].is_valid(), rows["time"].is_valid()))
         text = own[name].combine_chunks()
-        number = pc.coalesce(as_numbers(text), as_flags(text).cast(pa.float64()))
+        number = pc.coalesce(as_amounts(text, decimals), as_flags(text).cast(pa.float64()))
         labels = {"time": own["time"], "region_id": own["region_id"], "column": pa.repeat(name[1:-1], len(own))}
         parts.append(pa.table({**labels, "number": number, "text": text}))
     return pa.concat_tables(parts)

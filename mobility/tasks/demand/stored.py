@@ -65,7 +65,8 @@ def traffic_of(tables: Tables, where: str, counted: str) -> pd.DataFrame:
 
 
 def known_ahead_rows(tables: Tables) -> pa.Table:
-    return tables.read(KNOWN_AHEAD.name) if tables.has(KNOWN_AHEAD.name) else KNOWN_AHEAD.schema.empty_table()
+    is_set = tables.manifest.settings["input"]["known_ahead"]  # the table outlives the setting
+    return tables.read(KNOWN_AHEAD.name) if is_set else KNOWN_AHEAD.schema.empty_table()
 
 
 def shared_rows(tables: Tables, steps: pa.Table, origin_s: int) -> tuple[dict[str, pa.Table], str]:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.clock import epoch_seconds
+from ...core.clock import HOUR_S, epoch_seconds
 from ...core.geometry import PlaceScheme
 from ...errors import MobilityError
 from ...prepare.boundary import Boundary
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from ...core.tables import Tables
 
 _RULES, _OUTLINE = "trip_rules.json", "outline.wkb"
+_FEWEST_TWINS = 6
 
 
 class TripCounter:
@@ -99,7 +100,15 @@ class TripCounter:
 
 
 def _without_repeats(trips: pa.Table) -> pa.Table:
-    if trips["trip_id"].null_count == len(trips):
+    """Equal rows may be two trips, unless they have one id, or whole hours of times to the second come twice."""
+    rows = trips.select([name for name in trips.column_names if trips[name].null_count < len(trips)]).to_pandas()
+    if rows.empty:
         return trips
-    keys = trips.select(["trip_id", "started_at"]).to_pandas()
-    return trips.filter((keys["trip_id"].isna() | ~keys.duplicated()).to_numpy())
+    repeats = rows["trip_id"].notna() & rows.duplicated(["trip_id", "started_at"]) if "trip_id" in rows else False
+    seconds = epoch_seconds(trips["started_at"])
+    exact = rows[(seconds % 60 > 0) & rows["started_at"].duplicated(keep=False)]
+    hour = seconds // HOUR_S - seconds.min() // HOUR_S
+    twins = np.bincount(hour[exact.index[exact.duplicated(keep=False)]], minlength=hour.max() + 1)
+    if np.any((twins >= _FEWEST_TWINS) & (twins >= 0.9 * np.bincount(hour))):
+        repeats = repeats | rows.duplicated()
+    return trips if repeats is False else trips.filter(~repeats.to_numpy())

@@ -25,7 +25,7 @@ def scored(
     engine: Engine, tables: Tables, predictor: Any, load: Callable[[], Any], top: int, hours: Sequence[str]
 ) -> tuple[Table, DataFrame]:
     if hours:
-        raise MobilityError("--hour is for a destination model, and for no other.")
+        raise MobilityError("--hour is for a destination model, and --as-of for demand. `predict` takes --as-of too.")
     table = replace(NEXT_PLACES, columns={name: _TYPES[kind] for name, kind in predictor.OUTPUT.items()})
     # The facts cover everyone, also those with too little history to train on.
     source = STAYS if rules_of(tables) else INPUT_VISITS if tables.has(INPUT_VISITS.name) else VISITS

@@ -124,11 +124,13 @@ def test_a_step_that_is_still_filling_is_forecast_and_not_read(ask, bikes):
 def test_trips_give_the_forecast_that_their_counts_do(ask, bikes):
     counts = bikes.counts[(bikes.counts["time"] >= local("2024-07-05 08:00")) & (bikes.counts["region_id"] < "004")]
     trips = counts.loc[counts.index.repeat(counts["departures"])]
-    started = trips["time"] + pd.to_timedelta(np.random.default_rng(0).integers(0, 3500, len(trips)), "s")
+    started = trips["time"] + pd.to_timedelta(1 + np.arange(len(trips)) * 37 % 3500, "s")
     ends = dict.fromkeys(("origin_zone", "destination_zone"), trips["region_id"])
     trips = pd.DataFrame({"started_at": started, "finished_at": started + pd.Timedelta("90s"), **ends})
     counts = counts.assign(arrivals=counts["departures"])
-    pd.testing.assert_frame_equal(ask(trips, as_of="2024-07-08 19:00"), ask(counts, as_of="2024-07-08 19:00"))
+    expected = ask(counts, as_of="2024-07-08 19:00")
+    for sent in (trips, pd.concat([trips, trips[-300:]])):
+        pd.testing.assert_frame_equal(ask(sent, as_of="2024-07-08 19:00"), expected)
 
 
 @pytest.mark.parametrize(

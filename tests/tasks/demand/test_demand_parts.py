@@ -11,6 +11,7 @@ from mobility.core.steps import Steps
 from mobility.prepare.coverage import Coverage
 from mobility.prepare.demand_settings import country_of
 from mobility.prepare.demand_tables import KNOWN_AHEAD
+from mobility.sources.known_ahead import by_value
 from mobility.tasks.demand.calendar import Calendar
 from mobility.tasks.demand.distribution import LEVELS, Forecast, coverage
 from mobility.tasks.demand.evaluate import backtest_steps
@@ -125,3 +126,9 @@ def test_a_date_holds_all_day_and_a_regions_own_value_outweighs_the_citys():
 )
 def test_the_country_follows_from_the_time_zone(zone, country):
     assert country_of(zone) == country
+
+
+@pytest.mark.parametrize("rain, crowd", [("1.25", "12,500"), ("1,25", "12.500"), ("1.25", "12 500")])
+def test_numbers_known_ahead_are_read_by_the_files_decimal_mark(rain, crowd):
+    rows = {"time": TIMES[:1], "region_id": ["a"], "[rain]": [rain], "[crowd]": [crowd], "[strike]": ["Yes"]}
+    assert by_value(pa.table(rows))["number"].to_pylist() == [1.25, 12500, 1]
