@@ -124,7 +124,7 @@ def test_a_step_that_is_still_filling_is_forecast_and_not_read(ask, bikes):
 def test_trips_give_the_forecast_that_their_counts_do(ask, bikes):
     counts = bikes.counts[(bikes.counts["time"] >= local("2024-07-05 08:00")) & (bikes.counts["region_id"] < "004")]
     trips = counts.loc[counts.index.repeat(counts["departures"])]
-    started = trips["time"] + pd.to_timedelta(1 + np.arange(len(trips)) * 37 % 3500, "s")
+    started = trips["time"] + pd.to_timedelta(1 + np.arange(len(trips)) * 997 % 3500, "s")
     ends = dict.fromkeys(("origin_zone", "destination_zone"), trips["region_id"])
     trips = pd.DataFrame({"started_at": started, "finished_at": started + pd.Timedelta("90s"), **ends})
     counts = counts.assign(arrivals=counts["departures"])

@@ -52,7 +52,7 @@ class Features:
         series = history.counts.series[flat.series]
         return Evidence(
             np.log(usual * history.counts.steps.lengths[asked.target]).ravel(),
-            unit.ravel(),
+            np.broadcast_to(unit, usual.shape).flatten(),
             (flat.target - flat.origin + 1).astype(np.float32),
             rows.reshape(len(rows), -1).T,
             *(self._vector_of[end] for end in (series.origin, series.destination)),
