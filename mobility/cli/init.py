@@ -22,7 +22,7 @@ from ..prepare.demand_settings import NO_HOLIDAYS, country_of
 from ..sources import shapes
 from ..sources.axes import centre_of, is_inhabited
 from ..sources.files import MAPS, OSM, TABLES, TRACKS, File, find_files, list_pois, list_shapes, list_source
-from ..sources.known_ahead import read_known_ahead
+from ..sources.known_ahead_files import read_known_ahead
 from ..sources.layouts import COUNTS, FIXES, PINGS, POIS, ROADS, TRIPS, VISITS, ZONES, Layout, holds_visits
 from ..sources.pois import is_map
 from ..sources.rows import REASON

@@ -1,7 +1,8 @@
 """The values of `input.known_ahead`, one to a row."""
 
 from ..core.progress import say
-from ..sources.known_ahead import by_value, read_known_ahead
+from ..sources.known_ahead import by_value
+from ..sources.known_ahead_files import read_known_ahead
 from .demand_tables import KNOWN_AHEAD
 from .runner import Findings, StageRunner
 

@@ -20,7 +20,7 @@ from ..serving.stay_rules import completed
 from ..serving.stored import Card
 from ..sources.files import TRACKS, File
 from ..sources.forgotten import Forgotten
-from ..sources.known_ahead import read_known_ahead
+from ..sources.known_ahead_files import read_known_ahead
 from ..sources.layouts import FIXES, KNOWN_AHEAD, Layout, comparable
 from ..sources.rows import EMPTY_ROW, REASON
 from ..sources.source import list_source, open_source, read_header

@@ -104,11 +104,13 @@ def _without_repeats(trips: pa.Table) -> pa.Table:
     rows = trips.select([name for name in trips.column_names if trips[name].null_count < len(trips)]).to_pandas()
     if rows.empty:
         return trips
-    repeats = rows["trip_id"].notna() & rows.duplicated(["trip_id", "started_at"]) if "trip_id" in rows else False
+    repeats = np.zeros(len(rows), bool)
+    if "trip_id" in rows:
+        repeats |= rows["trip_id"].notna().to_numpy() & rows.duplicated(["trip_id", "started_at"]).to_numpy()
     seconds = epoch_seconds(trips["started_at"])
     exact = rows[(seconds % 60 > 0) & rows["started_at"].duplicated(keep=False)]
     hour = seconds // HOUR_S - seconds.min() // HOUR_S
     twins = np.bincount(hour[exact.index[exact.duplicated(keep=False)]], minlength=hour.max() + 1)
     if np.any((twins >= _FEWEST_TWINS) & (twins >= 0.9 * np.bincount(hour))):
-        repeats = repeats | rows.duplicated()
-    return trips if repeats is False else trips.filter(~repeats.to_numpy())
+        repeats |= rows.duplicated().to_numpy()
+    return trips.filter(~repeats)

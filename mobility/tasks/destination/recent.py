@@ -65,8 +65,9 @@ class RecentDays:
         if not expected.any():
             return np.ones(len(rates))
         by_day = np.stack([self.departures.sum(axis=1), expected.sum(axis=1)], 1)
-        city = level(*decayed(by_day, 0.5 ** (1 / _CITY_HALF_LIFE_DAYS))[-2], _CITY_PRIOR_TRIPS)
-        expected *= level(*by_day.T, _CITY_PRIOR_TRIPS)[:, None]
+        came, due = decayed(by_day, 0.5 ** (1 / _CITY_HALF_LIFE_DAYS))[-2]
+        city = level(came, due, _CITY_PRIOR_TRIPS)
+        expected *= level(by_day[:, :1], by_day[:, 1:], _CITY_PRIOR_TRIPS)
         expected = np.where(self.departures.any(axis=0), since_opening(self.departures, expected), expected)
         actual, due = decayed(np.stack([self.departures, expected], 1), 0.5 ** (1 / _REGION_HALF_LIFE_DAYS))[-2]
         shares, weekly = level(actual, due, prior), rates.sum(axis=1)
