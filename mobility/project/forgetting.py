@@ -98,7 +98,7 @@ def forget(project: Project, user_id: str | None, confirm: Callable[[str], bool]
         elif people:
             _begin(workspace, people)
         if not (unfinished := Unfinished.of(workspace)):
-            say("No erasure is waiting to be finished.")
+            say(f"No erasure is waiting to be finished in {without_credentials(workspace.location)}.")
             return []
         return _erase_from_models(project, unfinished, confirm)
 
@@ -130,7 +130,9 @@ def _find(config: Config, workspace: Workspace, user_id: str) -> bool:
     if Forgotten.of(workspace, config.privacy.forget_list).among([user_id]):
         return False
     advice = "Check its spelling: case and leading zeros count." if everyone else "Its tables name no people."
-    raise MobilityError(f"{workspace.location} has no one with the id {user_id!r}. Nothing was changed. {advice}")
+    raise MobilityError(
+        f"{without_credentials(workspace.location)} has no one with the id {user_id!r}. Nothing was changed. {advice}"
+    )
 
 
 def _begin(workspace: Workspace, people: Collection[str], tables: bool = False) -> Unfinished:
@@ -272,7 +274,7 @@ def _tables_hold_forgotten(config: Config, workspace: Workspace) -> bool:
 
 
 def _say_unfinished(config: Config) -> None:
-    say(f"Erasure is not finished. To finish it, run: {_command(config)} --yes")
+    say(f"Erasure is not finished. To finish it, run with the same settings: {_command(config)} --yes")
 
 
 def _command(config: Config) -> str:
