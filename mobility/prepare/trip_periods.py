@@ -21,7 +21,8 @@ def split_trips(
 ) -> tuple[dict[str, str], dict[str, Any]]:
     """Each period's trips in SQL, which Spark and DataFusion read alike; a rolling split leaves some in none.
 
-    The facts are a sentence about the split, and each period's `watched_hours` by hour of the week.
+    The facts are a sentence about the split, the instants that cut it if any do, the last trip's, and each period's
+    `watched_hours` by hour of the week.
     """
     started = F.unix_seconds("started_at")
     quarters = to_arrow(trips.groupBy(F.floor(started / QUARTER_S).alias("quarter")).count())
@@ -56,7 +57,12 @@ def split_trips(
         overlap_s = np.maximum(np.minimum(clock_s + QUARTER_S, until) - np.maximum(clock_s, since), 0)
         watched[name] = (np.bincount(hour_of_week(local_s), overlap_s, WEEK_HOURS) / HOUR_S).tolist()
     last_s = int(Feed(starts_s, counts, counts, starts_s).without_strays(timezone).first_s.max()) + QUARTER_S - 1
-    return periods, {"split": sentence, "cuts": cuts, "last_trip": last_s, "watched_hours": watched}
+    return periods, {
+        "split": sentence,
+        "cuts": [] if each_hour else cuts,
+        "last_trip": last_s,
+        "watched_hours": watched,
+    }
 
 
 def with_periods(trips: DataFrame, periods: dict[str, str]) -> DataFrame:

@@ -23,7 +23,7 @@ def scored(
         raise MobilityError("Give --hour, such as '2024-01-31 08:00', for a destination model.")
     predictor.expected_trips(list(hours), min_trips=float("inf"))  # a misspelt hour is refused before Spark starts
     engine.is_short, recent = True, None
-    if predictor.card.format > 1 and reads_these_places(tables, predictor) and "last_trip" in tables.facts("flows"):
+    if predictor.card.format > 1 and reads_these_places(tables, predictor) and tables.facts("flows").get("cuts"):
         recent = astuple(RecentDays.read(tables, predictor.regions, predictor.card.timezone))
 
     def expect(hour: str, report: Report) -> Iterator[pa.Table]:

@@ -50,8 +50,7 @@ def plan(job: Job) -> Plan:
         raise _too_little(VALIDATION, facts["split"])
     regions = Regions.read(job.tables)
     kind: Any = job.model.implemented_in(__package__)
-    # Periods that are cut from each hour have no days before them.
-    cuts_s = [] if job.tables.manifest.settings["trips"]["split_each_hour"] else [*facts["cuts"], None]
+    cuts_s = [*cuts, None] if (cuts := facts.get("cuts")) else []
     recent = [RecentDays.read(job.tables, regions, job.timezone, cut_s) for cut_s in cuts_s]
     return Plan(regions, kind.fit_knowledge(regions, job.model), recent)
 

@@ -57,7 +57,7 @@ def questions(tables: Tables, timezone: str) -> Iterator[pa.Table]:
         current |= {stored if name in current else name: visits[stored] for name, stored in extras.items()}
         for period in (TRAIN, VALIDATION, TEST):
             every = histories.samples(period)
-            told, total = told + np.sum(every.asked_at >= every.arrival), total + len(every)
+            told, total = told + int(np.sum(every.asked_at >= every.arrival)), total + len(every)
             for start in range(0, max(len(every), 1), _QUESTIONS_AT_ONCE):
                 samples = every[start : start + _QUESTIONS_AT_ONCE]
                 counts = np.minimum(
