@@ -173,7 +173,7 @@ def seeds(config: str, *overrides: str) -> None:
 
 
 def ablations(config: str, *overrides: str) -> None:
-    """A change is likely if it lies outside Welch's 95% interval for the difference of two means over seeds."""
+    """A star marks p < 0.05 in Welch's test over the seeds, with no correction for the number of tests."""
     keys, score = ["acc@1", "mrr", "leaving_mae_min"], partial(scores_in, "validation")
     full = over_seeds(config, overrides, score).filter(keys)
     print(config, *overrides, "\nfull:", *(f"{key} {full[key].mean():.1f} (sd {full[key].std():.2f})" for key in full))
@@ -185,7 +185,7 @@ def ablations(config: str, *overrides: str) -> None:
         }
         print(
             f"without {group}:",
-            *(f"{key} {by:+.1f}{' likely' * int(test.pvalue < 0.05)};" for key, (by, test) in changes.items()),
+            *(f"{key} {by:+.1f}{'*' * int(test.pvalue < 0.05)};" for key, (by, test) in changes.items()),
             flush=True,
         )
 
