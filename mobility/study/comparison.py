@@ -13,7 +13,7 @@ from ..report.summary import difference, figure, interval
 from .kept import Kept, KeptResults
 from .totals import added_up, rows_at, totals_of
 
-_MOST_VALUES = 500
+_MOST_VALUES = 2500  # enough for the default number of regions
 
 
 def per_target(results: KeptResults, name: str) -> pd.DataFrame:

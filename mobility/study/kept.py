@@ -82,11 +82,13 @@ class KeptResults:
 
     def name(self, entries: Iterable[tuple[str, Kept]]) -> None:
         """A name means the latest settings that were given it, with every seed that they have had."""
+        before = dict(self.names)
         for name, kept in entries:
             if kept.settings and (earlier := self.names.get(name)) and earlier.settings == kept.settings:
                 kept = replace(kept, keys=earlier.keys | kept.keys)
             self.names[name] = kept
-        write_text(f"{self.root}/names.json", json.dumps({name: asdict(kept) for name, kept in self.names.items()}))
+        if self.names != before:
+            write_text(f"{self.root}/names.json", json.dumps({name: asdict(one) for name, one in self.names.items()}))
 
     def drop_those_of_other_tables(self) -> None:
         for folder in storage.listing(self._all):
@@ -97,10 +99,12 @@ class KeptResults:
         """From `predictions`, which the next training replaces."""
         self.drop_those_of_other_tables()
         key, facts = training.facts["run_id"], training.facts
-        if not facts["metrics"]["models"] or (LATEST in self.names and key in self.names[LATEST].keys.values()):
+        if not facts["metrics"]["models"]:
             return
-        for number, file in enumerate(self.tables.data_files("predictions")):
-            storage.copy(file, f"{self.folder(key)}/{number}.parquet")
+        if LATEST not in self.names or key not in self.names[LATEST].keys.values():
+            storage.remove(self.folder(key))  # what a killed run had copied
+            for number, file in enumerate(self.tables.data_files("predictions")):
+                storage.copy(file, f"{self.folder(key)}/{number}.parquet")
         own, version = Kept.of(job, {job.seed: key}, "trained"), facts["version"]
         alone = replace(own, source=f"version {version}" if version else own.model, settings="")
         baselines = [(name, Kept(name, "a baseline", {0: key})) for name in facts["metrics"]["models"]]

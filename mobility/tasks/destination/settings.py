@@ -48,10 +48,10 @@ class TprmSettings(HistorySettings):
     epochs: PositiveInt = 10
     patience: PositiveInt = 10
     batch_size: PositiveInt = 64  # sequences
-    learning_rate: PositiveFloat = 5e-2
+    learning_rate: PositiveFloat = 2e-2
     schedule: Literal["constant", "one-cycle", "plateau"] = "one-cycle"
     optimizer: Literal["adam", "adamw"] = "adamw"
-    weight_decay: NonNegativeFloat = 1.0  # on what W_reg and the destination vectors hold for few trips
+    weight_decay: NonNegativeFloat = 0.3  # on what W_reg and the destination vectors hold for few trips
     width: PositiveInt = 10
     steps: PositiveInt = 16  # where backpropagation through time is cut
     forget: Share = 0.1  # of training steps are told no earlier trip, as callers often tell none

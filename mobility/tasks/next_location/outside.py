@@ -53,7 +53,7 @@ def questions(tables: Tables, timezone: str) -> Iterator[pa.Table]:
         records = pa.StructArray.from_arrays(
             [times(started), times(finished), *described.values()], ["started_at", "finished_at", *described]
         )
-        current = {"started_at": times(started), **described}
+        current: dict[str, Any] = {"started_at": times(started), **described}
         current |= {stored if name in current else name: visits[stored] for name, stored in extras.items()}
         for period in (TRAIN, VALIDATION, TEST):
             every = histories.samples(period)
