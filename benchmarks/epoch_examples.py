@@ -1,6 +1,6 @@
 """What habit's `epoch_examples` costs in accuracy, on the true stays of many synthetic people.
 
-python benchmarks/epoch_examples.py FOLDER [--people 100000] [--days 8] [--caps 62500 250000 null] [key=value ...]
+python benchmarks/epoch_examples.py FOLDER [key=value ...] [--people 100000] [--days 8] [--caps 750000 null ...]
 
 Every cap is scored on the same validation targets, and set beside the first with a paired interval over people.
 """
@@ -37,7 +37,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--people", type=int, default=100_000)
     parser.add_argument("--days", type=int, default=8)
-    parser.add_argument("--caps", nargs="+", default=["250000", "62500", "null"])
+    parser.add_argument("--caps", nargs="+", default=["250000", "750000", "62500"])
     given = parser.parse_intermixed_args()
 
     given.folder.mkdir(parents=True, exist_ok=True)

@@ -82,7 +82,7 @@ class HabitSettings(ModelSettings):
 
     epochs: PositiveInt = 6
     patience: PositiveInt = 8
-    epoch_examples: PositiveInt | None = 250_000
+    epoch_examples: PositiveInt | None = 750_000
     batch_size: PositiveInt = 128
     optimizer: Literal["adam", "adamw"] = "adamw"
     learning_rate: PositiveFloat = 0.01
