@@ -26,14 +26,21 @@ def without_repeats(visits: pa.Table) -> pa.Table:
     starts = visits.select(_SAME_VISIT[:2])
     if len(starts.group_by(starts.column_names, use_threads=False).aggregate([])) == len(visits):
         return visits
-    visits = visits.sort_by([("category", "ascending", "at_start")])
+    visits = _sorted_missing_first(visits, ["category"])
     visits = visits.sort_by([("finished_at", "descending"), ("last_seen_at", "descending")])
     return visits.filter(~visits.select(_SAME_VISIT).to_pandas().duplicated().to_numpy())
 
 
 def in_order(visits: pa.Table, ties_as_given: bool) -> pa.Table:
     keys = ["user_id", "started_at", *([] if ties_as_given else ["finished_at", "place_id", "lon", "lat"])]
-    return visits.sort_by([(key, "ascending", "at_start") for key in keys])
+    return _sorted_missing_first(visits, keys)
+
+
+def _sorted_missing_first(rows: pa.Table, keys: Sequence[str]) -> pa.Table:
+    """As Spark sorts. Arrow's own option for it is spelled differently from one supported version to another."""
+    columns = [column for key in keys for column in (pc.invert(rows[key].is_null(nan_is_null=True)), rows[key])]
+    order = pa.table(columns, names=[str(i) for i in range(len(columns))])
+    return rows.take(pc.sort_indices(order, [(name, "ascending") for name in order.column_names]))
 
 
 def questions(request: pa.Table, histories: Histories) -> Samples:
