@@ -4,9 +4,9 @@ FROM python:3.11-slim
 # KubeRay's health probes use wget. The torch wheel brings CUDA, and training needs no Java.
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
 WORKDIR /app
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY mobility source/mobility
-RUN cp pyproject.toml README.md source && pip install --no-cache-dir ./source && rm -rf source
+RUN cp pyproject.toml README.md source && pip install --no-cache-dir -c constraints.txt ./source && rm -rf source
 COPY ray_train ray_train
 # Without this file, Ray asks cloud metadata addresses at start-up.
 RUN useradd --create-home ray && echo '{}' > /home/ray/ray_bootstrap_config.yaml

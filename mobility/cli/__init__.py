@@ -14,6 +14,8 @@ from ..errors import MobilityError
 from .outcome import carry_out, describe
 
 # Tracebacks stay plain, since rich ones would print variables that hold people's traces.
+_NOT_ON_SPARK_NODES = ("gensim", "geopandas", "infomap", "jinja2", "pyspark", "ray", "sklearn", "torch")
+
 commands = typer.Typer(
     help="Models of where people go next, from GNSS fixes and taxi trips.",
     no_args_is_help=True,
@@ -271,5 +273,12 @@ def app(*command: str) -> None:
         commands([*command, *sys.argv[1:]], prog_name="mobility")
     except MobilityError as error:
         sys.exit(f"Error: {error}")
+    except ModuleNotFoundError as error:
+        if error.name not in _NOT_ON_SPARK_NODES:
+            raise
+        sys.exit(
+            f"Error: This needs {error.name}, which is not installed. The light install only prepares and scores, "
+            "under spark-submit or in a Spark session. For the rest, install the package without --no-deps."
+        )
     finally:
         gc.freeze()

@@ -5,6 +5,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from importlib.util import find_spec
 from tempfile import TemporaryDirectory
 
 import psutil
@@ -17,6 +18,8 @@ from mobility.prepare import runner
 
 TARGET, STEPS = sys.argv[1], json.loads(sys.argv[2])
 runner._SHORT_ROWS = dict.fromkeys(runner._SHORT_ROWS, 0)  # small inputs would never reach Spark's own Delta
+if TARGET != "connect":  # whose client is this project's own environment
+    assert not any(map(find_spec, ("torch", "ray", "pysail"))) and "pyspark.zip" in find_spec("pyspark").origin
 
 
 def kill_a_busy_executor(spark, work):

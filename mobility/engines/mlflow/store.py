@@ -43,7 +43,7 @@ class LocalStore:
         """Whole or not at all, from a copy that spares each new workspace MLflow's migrations."""
         if self._rows("SELECT 1 FROM experiments LIMIT 1"):  # MLflow adds the first once all tables are there
             return
-        empty = machine_cache() / f"mlflow-{version('mlflow')}.db"
+        empty = machine_cache() / f"mlflow-{version('mlflow-skinny')}.db"
         with replacing(self.database) as draft:
             if empty.exists():
                 shutil.copyfile(empty, draft)

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -85,6 +86,8 @@ def sail_server(
     if Server.running:
         yield Server.running
         return
+    if not find_spec("pysail"):
+        raise MobilityError("This install has no embedded engine. Use spark-submit, or install the whole package.")
     with ExitStack() as cleanup:
         address = Path(cleanup.enter_context(TemporaryDirectory()), "sail")  # only its owner may enter the folder
         with socket.socket(socket.AF_UNIX) as listener:
