@@ -1,7 +1,7 @@
 """For .ci/spark: prepares fixes and trips and scores both on each Spark, and compares with the embedded engine.
 
-Takes the nodes' Python, then TARGET=SPARK_HOME ... Under spark-submit there are two executors, and one is killed
-while each input is read.
+Takes the light install's Python, then TARGET=SPARK_HOME ... Under spark-submit there are two executors, and one is
+killed while each input is read.
 """
 
 import json
@@ -22,7 +22,7 @@ from mobility.cli.demo import write_people, write_trips
 from mobility.engines.spark.jars import DELTA, SEDONA, apache_build, jars
 from mobility.engines.spark.java import java_home
 
-NODE_PYTHON, *TARGETS = sys.argv[1:]
+LIGHT_PYTHON, *TARGETS = sys.argv[1:]
 SCORING = {"people": {}, "trips": {"hours": ["2024-01-12 08:00"]}}
 QUICK = {
     "spark.sql.shuffle.partitions": 2,
@@ -60,10 +60,11 @@ def connect_server(home, environment, log):
 
 
 def run_on(target, home, steps):
+    python = LIGHT_PYTHON if target == "3.5" else sys.executable
     environment = {
         **os.environ,
         **{"JAVA_HOME": str(java_home()), "SPARK_HOME": home, "SPARK_LOCAL_IP": "127.0.0.1"},
-        **{"PYSPARK_PYTHON": NODE_PYTHON, "SPARK_SCALA_VERSION": "2.12" if target == "3.5" else "2.13"},
+        **{"PYSPARK_PYTHON": python, "SPARK_SCALA_VERSION": "2.12" if target == "3.5" else "2.13"},
     }
     job = [Path(__file__).with_name("spark_job.py"), target, json.dumps(steps)]
     with Path(f"{target}.log").open("w") as log:

@@ -18,7 +18,7 @@ from mobility.prepare import runner
 
 TARGET, STEPS = sys.argv[1], json.loads(sys.argv[2])
 runner._SHORT_ROWS = dict.fromkeys(runner._SHORT_ROWS, 0)  # small inputs would never reach Spark's own Delta
-if TARGET != "connect":  # whose client is this project's own environment
+if TARGET == "3.5":  # which has the light install
     assert not any(map(find_spec, ("torch", "ray", "pysail"))) and "pyspark.zip" in find_spec("pyspark").origin
 
 
