@@ -3,11 +3,11 @@
 python benchmarks/demand_scale.py FOLDER REGIONS...     each over 180 days, and then one day more
 """
 
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import pandas as pd
@@ -40,15 +40,18 @@ def run(folder: Path, regions: int) -> None:
         if command == "one more day":
             write_days(files, regions, DAYS, DAYS + 1)
         arguments = "prepare" if command == "one more day" else command, config
+        before = sum(os.times()[2:4])
         seconds, peak = measure(sys.executable, "-m", "mobility", *arguments, **QUIET)
-        print(f"{regions:,} regions, {command}: {seconds:.1f} s, {peak:.1f} GB", flush=True)
+        cpu_s = sum(os.times()[2:4]) - before
+        print(f"{regions:,} regions, {command}: {seconds:.1f} s, {cpu_s:.1f} s of CPU, {peak:.1f} GB", flush=True)
     model, since = mobility.open(config).model(), FIRST_DAY + pd.Timedelta(days=DAYS + 1 - RECENT_DAYS)
     recent, times = pd.read_parquet(files, filters=[("time", ">=", since)]).astype({"region_id": object}), []
     for _ in range(1 + 2000 // regions):
-        started = time.perf_counter()
+        started = time.perf_counter(), time.process_time()
         model.predict(recent)
-        times.append(time.perf_counter() - started)
-    print(f"{regions:,} regions, the next 24 hours from {RECENT_DAYS} days of counts: {1000 * median(times):.0f} ms")
+        times.append((time.perf_counter() - started[0], time.process_time() - started[1]))
+    wall_ms, cpu_ms = 1000 * np.median(times, axis=0)
+    print(f"{regions:,} regions, 24 hours from {RECENT_DAYS} days of counts: {wall_ms:.0f} ms, {cpu_ms:.0f} ms of CPU")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,6 @@ from ..errors import MobilityError
 from ..learning.job import Job
 from ..sources.forgotten import Forgotten
 from ..study.kept import KeptResults
-from ..study.runner import run_study
 from ..study.variants import StudyDesign, Variant
 from ..tasks import TASKS
 from .forgetting import check_tables_erased
@@ -54,6 +53,8 @@ def study(
         with apart.locked():
             StageRunner(task.stages(own), own, apart, allow_removal=True, forgotten=forgotten).run()
         return replace(job_of(own, apart), cache=base.cache)
+
+    from ..study.runner import run_study  # and with it torch
 
     logged = config.as_prepared(base.tables.manifest.settings).to_log()
     design = replace(design, tables=base.tables)

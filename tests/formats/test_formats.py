@@ -16,7 +16,9 @@ from mobility import MobilityError
 from mobility.cli.demo import write_people, write_trips
 from mobility.core.manifest import Manifest
 from mobility.engines.mlflow.registry import load_served
+from mobility.serving.stored import load_arrays
 from mobility.tasks import load_predictor
+from mobility.tasks.destination.recent import Levels
 from mobility.version import FORMAT_VERSION
 
 VERSIONS = (1, 2)
@@ -46,14 +48,17 @@ def test_every_table_opens_whole(stored, name):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_a_model_answers_as_it_did_by_its_own_code_and_by_todays(stored, name, version):
+def test_a_model_answers_as_it_did_by_its_own_code_and_by_todays(stored, name, version, tmp_path):
     project, asked = mobility.open(stored / f"{name}.yaml"), stored / f"{name}-asked.csv"
     uri, then = f"models:/{project.config.name}/{version}", pd.read_parquet(stored / f"{name}-answer-{version}.parquet")
     pd.testing.assert_frame_equal(project.predict(asked, model=uri), then, atol=1e-5)
     assert type(project.model(uri).get_raw_model()).__module__.startswith("mobility_model_")
     if project.model(uri).get_raw_model().card.model["name"] in ("tprm", "habit"):
         return  # today's is another network, and the product never gives it these weights
-    today = load_predictor(project._registry.download(uri) / "data/model")
+    folder = shutil.copytree(project._registry.download(uri) / "data/model", tmp_path / "model")
+    if name == "trips":  # it followed no recent level
+        Levels.of([], load_arrays(folder)["rates"], prior=1).save(folder)
+    today = load_predictor(folder)
     pd.testing.assert_frame_equal(today.predict(pd.read_csv(asked)), then, atol=1e-5)
 
 

@@ -99,7 +99,8 @@ class FeatureBuilder:
         """For the first `intervals` after each sample's moment."""
         asked = self._asked(past, samples)
         category = self._known(past.category[asked.now])
-        return StayFeatures.of(*count_stays(past, asked, intervals), category, intervals)
+        counts, context = count_stays(past, asked, intervals)
+        return StayFeatures.of(counts, context, category, intervals)
 
     def _known(self, category: np.ndarray) -> np.ndarray:
         unknown = (category < 0) | (category > len(self.categories)) | ("categories" in self.settings.without)
