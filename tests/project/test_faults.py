@@ -120,7 +120,7 @@ def test_a_killed_training_leaves_the_champion_whole_and_carries_on_from_its_che
     mobility.open(project.config.model_dump(mode="json"), "model.epochs=8").run()
     output = capfd.readouterr().err
     assert [epoch for epoch in range(1, 9) if f"epoch {epoch}," in output] == [6, 7, 8]
-    assert project.model().metadata.model_uuid != finished.model().metadata.model_uuid
+    assert project.model("latest").metadata.model_uuid != finished.model().metadata.model_uuid
     assert statuses(project) == ["FINISHED", "FINISHED", "KILLED"]
 
 
@@ -189,4 +189,5 @@ def test_a_read_only_copy_is_read_and_refuses_at_once_what_would_write(project, 
         """)
     assert done.stdout.startswith("user_id,")
     assert len(pd.read_csv(tmp_path / "visits.csv")) == len(project.table("visits"))
-    assert ["is read-only" in line for line in done.stderr.splitlines()] == [True] * 3
+    exported, *refusals = done.stderr.splitlines()
+    assert "personal data" in exported and ["is read-only" in line for line in refusals] == [True] * 3
