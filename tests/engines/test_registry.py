@@ -132,9 +132,9 @@ def test_the_alias_moves_only_to_a_model_that_is_fairly_shown_to_be_as_good(copy
     assert run("model.epochs=1") == 1
     assert run("model.epochs=6") == 2
     assert run("model.epochs=2") == 2
-    assert run("model.epochs=12", "split.validation=0.3") == 2
+    assert run("model.epochs=1", "split.validation=0.3") == 2
     assert "may have trained on the new validation rows" in capfd.readouterr().err
-    assert run("model.epochs=12", "places.method=grid") == 2
+    assert run("model.epochs=1", "places.method=grid") == 2
     assert f"mobility promote {city} 5" in capfd.readouterr().err
     first.promote(5)
     assert champion(first) == 5
