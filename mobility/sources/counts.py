@@ -8,6 +8,8 @@ import pyarrow.compute as pc
 from ..errors import MobilityError
 from .rows import REASON
 
+UNNAMED = "missing region"
+
 
 def values_in(found: Collection[str]) -> list[str]:
     """The counted columns, given those of a header. Trips by region are its departures."""
@@ -23,7 +25,7 @@ def as_counted(rows: pa.Table, values: list[str]) -> pa.Table:
     if "departures" in values:
         columns["departures"] = pc.coalesce(rows["departures"], rows["trips"])
     is_unnamed = pc.or_(rows[keys[0]].is_null(), rows[keys[-1]].is_null())
-    return pa.table({**columns, REASON: pc.coalesce(rows[REASON], pc.if_else(is_unnamed, "missing region", None))})
+    return pa.table({**columns, REASON: pc.coalesce(rows[REASON], pc.if_else(is_unnamed, UNNAMED, None))})
 
 
 def conflict(where: str, time: object, names: Collection[object]) -> MobilityError:

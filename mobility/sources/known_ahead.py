@@ -27,4 +27,7 @@ def by_value(rows: pa.Table) -> pa.Table:
         number = pc.coalesce(as_amounts(text, decimals), as_flags(text).cast(pa.float64()))
         labels = {"time": own["time"], "region_id": own["region_id"], "column": pa.repeat(name[1:-1], len(own))}
         parts.append(pa.table({**labels, "number": number, "text": text}))
-    return pa.concat_tables(parts)
+    values = pa.concat_tables(parts)
+    # A later number for the same time and region corrects an earlier one. Events may coincide.
+    is_corrected = values.select(["time", "region_id", "column"]).to_pandas().duplicated(keep="last").to_numpy()
+    return values.filter(pc.or_(values["number"].is_null(), pa.array(~is_corrected)))

@@ -68,7 +68,7 @@ class Predictor:
         request = FrameRequest(rows, Clock(timezone), self.card.text_ids)
         recent, given = recent_rows(request, sorted({each.column for each in problem.covariates}))
         if "started_at" in recent.column_names:
-            if given:  # those rows are not trips
+            if "time" in rows:  # those rows are not trips
                 recent = recent.filter(recent["started_at"].is_valid())
             counts, coverage, notes = self._count_trips(recent, as_of_s)
         else:

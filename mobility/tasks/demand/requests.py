@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from ...serving.requests import Request, instants
 from ...serving.stored import Card
-from ...sources.counts import as_counted, values_in
+from ...sources.counts import UNNAMED, as_counted, values_in
 from ...sources.known_ahead import widened
 from ...sources.layouts import COUNTS, KNOWN_AHEAD, TRIPS
 from ...sources.rows import REASON
@@ -35,10 +35,12 @@ def recent_rows(request: Request, names: Sequence[str]) -> tuple[pa.Table, pa.Ta
         rows = request.typed(widened(COUNTS, names))
         values = values_in(COUNTS.match(header or [], request.columns))
         counted, given = as_counted(rows, values), _with_values(rows)
-        if names:  # a row may be there for what is known ahead alone
-            is_empty = pc.coalesce(*(counted[name] for name in values)).is_null()
-            is_unnamed = pc.coalesce(rows["region_id"], rows["origin_id"]).is_null()
-            counted = counted.filter(pc.invert(pc.and_(is_empty, pc.or_(is_unnamed, _has_value(rows)))))
+        # A row may be there for what is known ahead alone.
+        is_empty = pc.coalesce(*(counted[name] for name in values)).is_null()
+        is_aside = pc.equal(counted[REASON], UNNAMED).fill_null(False)
+        counted = counted.filter(
+            pc.invert(pc.and_(is_empty, pc.or_(is_aside, _has_value(rows)) if names else is_aside))
+        )
         return request.usable(counted).drop_columns(REASON), given
     trips = request.typed(TRIPS)
     if "user_id" in trips.column_names:

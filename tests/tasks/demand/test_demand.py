@@ -99,6 +99,9 @@ def test_rain_that_is_known_ahead_lowers_the_forecast(ask, bikes):
         return ask(bikes.counts, weather)
 
     assert total(3)["mean"].sum() / total(0)["mean"].sum() == pytest.approx(0.4, abs=0.15)
+    assert ask(bikes.counts, pd.concat([bikes.weather.assign(**{"Rain (mm)": 9}), bikes.weather])).equals(
+        ask(bikes.counts)
+    )
     assert "Rain (mm): not given" in total(np.nan).attrs["notes"][0]
 
 

@@ -45,7 +45,18 @@ def test_a_rolling_split_refits_and_the_champion_is_scored_on_later_days(spark, 
     project = bikes.project("rolling", bikes.counts[bikes.counts["time"] < "2024-06-03 00:00-04:00"], *settings)
     project.prepare()
     assert project.status()["champion_score"]["targets"] == (24 + 23) * 11 * 2
+    (bikes.folder / "constant.csv").write_text("time,open\n" + "".join(f"{time},1\n" for time in bikes.weather["time"]))
+    project = bikes.project(
+        "rolling",
+        pd.read_parquet(project.config.input.counts),
+        *settings,
+        f"input.known_ahead={bikes.folder}/constant.csv",
+    )
+    project.prepare()
     project.train()
+    assert (
+        len(project.predict(project.config.input.counts, model="latest")) == 2 * 11 * 2
+    )  # it has no use for that column
     assert project.outcome()["promotion"] in ("promoted", "lost")
 
 
