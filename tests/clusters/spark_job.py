@@ -23,12 +23,15 @@ if TARGET == "3.5":  # which has the light install
 
 
 def kill_a_busy_executor(spark, work):
-    """They are children of the JVM that runs this script. Both are busy once a stage has two tasks under way."""
-    tracker = spark.sparkContext.statusTracker()
+    """They are children of the JVM that runs this script. Both are busy once a stage has two tasks under way.
+
+    Short tasks may never be seen together, so after a second any stage that is under way will do.
+    """
+    tracker, started = spark.sparkContext.statusTracker(), time.monotonic()
     while not work.done():
         stages = filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()))
-        if any(stage.numActiveTasks == 2 for stage in stages):
-            for child in psutil.Process().parent().children():
+        if any(stage.numActiveTasks == 2 or time.monotonic() - started > 1 for stage in stages):
+            for child in sorted(psutil.Process().parent().children(), key=psutil.Process.create_time):
                 with suppress(psutil.Error):
                     if "CoarseGrainedExecutorBackend" in " ".join(child.cmdline()):
                         return child.kill()

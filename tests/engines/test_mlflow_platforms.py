@@ -49,6 +49,7 @@ def test_mlflows_variables_fill_in_what_the_config_leaves_out(city, prepared, mo
 
 @pytest.fixture
 def catalog(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     with runpy.run_path(Path(__file__).with_name("unity_catalog.py"))["Catalog"]() as server:
         variables = {"DATABRICKS_HOST": server.url, "DATABRICKS_TOKEN": "test", "MLFLOW_ENABLE_DB_SDK": "false"}
         for name, value in {**variables, "DATABRICKS_CONFIG_FILE": str(tmp_path / "none")}.items():
