@@ -19,6 +19,11 @@ def epoch_seconds(instants: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return np.asarray(instants.cast(INSTANT).cast(pa.int64())) // 1_000_000
 
 
+def sql_instant(seconds: float) -> str:
+    """Epoch seconds as a literal for `Tables`' queries."""
+    return f"'{np.datetime64(int(seconds), 's')}Z'"
+
+
 def local_seconds(seconds: np.ndarray, timezone: str) -> np.ndarray:
     """What the wall clock showed, as seconds since its own 1970-01-01 00:00."""
     zoned = pa.array(seconds, pa.timestamp("s", tz=timezone))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.shards import shards_of
+from ..core.shards import SHARDS, shards_of
 from ..core.workspace import fingerprint
 from ..version import __version__
 from .settings import ModelSettings
@@ -69,6 +69,11 @@ class Worker:
     def own_rows(self) -> str:
         """A filter for tables that have a `shard` column."""
         return shards_of(self.rank, self.count)
+
+    def own_rows_in(self, parts: int) -> list[str]:
+        """`own_rows` as this many filters, or fewer if there are too few shards."""
+        parts = min(parts, max(SHARDS // self.count, 1))
+        return [shards_of(self.rank * parts + part, self.count * parts) for part in range(parts)]
 
     def total(self, values: Any) -> np.ndarray:
         """The sum over all workers, each of which must call this."""

@@ -53,5 +53,10 @@ def keys_of(values: Sequence[str]) -> list[str]:
     return ["origin_id", "destination_id"] if "trips" in values else ["region_id"]
 
 
+def series_keys_of(values: Sequence[str]) -> list[str]:
+    """The columns that name a series in a table of forecasts."""
+    return keys_of(values) + ["measure"] * ("trips" not in values)
+
+
 def absent_beside(values: Sequence[str]) -> tuple[str, ...]:
     return tuple({*KEYS, *VALUES} - {*keys_of(values), *values})

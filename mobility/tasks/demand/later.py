@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...core.clock import epoch_seconds
+from ...core.clock import epoch_seconds, sql_instant
 from ...core.splits import HISTORY, VALIDATION
 from ...core.tables import Tables
 from .stored import question_of, sample_before
@@ -17,7 +17,7 @@ def score_after(tables: Tables, model: Any, after_s: int, until_s: int) -> tuple
     """The metric's sum, and the number of forecasts; none if the model has other places or steps than the tables."""
     if model.card.question != tables.facts("steps")["places_digest"] + question_of(tables):
         return 0, 0
-    steps = tables.read("steps", ["time", "known"], f"time < '{np.datetime64(until_s, 's')}Z'")
+    steps = tables.read("steps", ["time", "known"], f"time < {sql_instant(until_s)}")
     steps = steps.append_column(
         "split", pa.array(np.where(epoch_seconds(steps["time"]) > after_s, VALIDATION, HISTORY))
     )

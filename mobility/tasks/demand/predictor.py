@@ -16,7 +16,7 @@ from ...core.clock import epoch_seconds
 from ...core.splits import VALIDATION
 from ...errors import MobilityError
 from ...prepare.coverage import Coverage
-from ...prepare.demand_tables import KNOWN_AHEAD, keys_of
+from ...prepare.demand_tables import KNOWN_AHEAD, keys_of, series_keys_of
 from ...serving.requests import FrameRequest, instants
 from ...serving.stored import Card, load_weights
 from ...sources.known_ahead import by_value
@@ -55,7 +55,7 @@ class Predictor:
         settings = MODELS[self.card.model["name"]](**self.card.model)
         self.model: Forecaster = settings.implemented_in(__package__, to_serve=True)(self.problem, settings)
         self.model.weights = load_weights(folder)
-        names = ("origin_id", "destination_id") if self.problem.of_pairs else ("region_id", "measure")
+        names = series_keys_of(self.problem.columns)
         self.OUTPUT = {"time": "datetime", "steps_ahead": "long", **dict.fromkeys(names, "string"), "mean": "double"}
         self.OUTPUT |= dict.fromkeys(QUANTILES, "long")
         self._count_trips = TripCounter(folder, self.card, self.problem)

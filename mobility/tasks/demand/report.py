@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from ...core.clock import DAY_S, epoch_seconds, local_seconds
+from ...core.clock import DAY_S, epoch_seconds, local_seconds, sql_instant
 from ...core.schemas import AREAS
 from ...prepare.areas import scheme_of
-from ...prepare.demand_tables import keys_of
+from ...prepare.demand_tables import series_keys_of
 from ...report import charts, maps, travel
 from ...report.ground import Ground
 from ...report.parts import Content, Figure, Link, ReportInputs, Section
@@ -70,8 +70,7 @@ def _regions(inputs: ReportInputs) -> pd.DataFrame:
 
 
 def _series_keys(inputs: ReportInputs) -> list[str]:
-    keys = keys_of(inputs.tables.facts("steps")["columns"])
-    return keys + ["measure"] * (len(keys) == 1)
+    return series_keys_of(inputs.tables.facts("steps")["columns"])
 
 
 def _errors_by_series(inputs: ReportInputs, own: str) -> pd.DataFrame:
@@ -99,8 +98,8 @@ def _forecasts(inputs: ReportInputs, own: str, errors: pd.DataFrame) -> Figure:
         f"""SELECT time, sum(actual) AS actual, sum(mean) AS mean {own}{departing}
             GROUP BY 1 ORDER BY 1 DESC LIMIT {length}"""
     ).sort_by("time")
-    first = np.datetime64(int(epoch_seconds(city["time"])[0]), "s")
-    times = tables.read("steps", ["time"], f"time >= '{first}Z'").sort_by("time")["time"]
+    first = sql_instant(epoch_seconds(city["time"])[0])
+    times = tables.read("steps", ["time"], f"time >= {first}").sort_by("time")["time"]
     index = pd.Index(times.to_pandas()[lambda every: every <= city["time"][-1].as_py()])
     total = Forecast(np.asarray(city["mean"]), np.array(inputs.training["metrics"]["city_shape"]))
     whole = (
@@ -116,7 +115,7 @@ def _forecasts(inputs: ReportInputs, own: str, errors: pd.DataFrame) -> Figure:
     values = np.full((len(errors) + 1, len(index), len(columns)), np.nan)
     values[0] = whole[columns].reindex(index)
     for rows in tables.scan(
-        "predictions", ["time", *keys, *columns], f"{own.partition('WHERE')[2]} AND time >= '{first}Z'"
+        "predictions", ["time", *keys, *columns], f"{own.partition('WHERE')[2]} AND time >= {first}"
     ):
         frame = rows.to_pandas()
         series, step = errors.index.get_indexer(pd.MultiIndex.from_frame(frame[keys])), index.get_indexer(frame["time"])

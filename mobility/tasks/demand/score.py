@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from ...core.clock import INSTANT, epoch_seconds
+from ...core.clock import INSTANT, epoch_seconds, sql_instant
 from ...core.progress import say
 from ...core.schemas import COUNT, REAL, TEXT, Table
 from ...core.tables import Tables
 from ...engines.spark.engine import Engine, Report
 from ...errors import MobilityError
 from ...learning.job import Worker
+from ...prepare.demand_tables import series_keys_of
 from ...serving.requests import instants
 from .evaluate import QUANTILES
 from .stored import blocks, own_rows, shared_rows, traffic_of
@@ -34,8 +34,7 @@ def scored(
     outlook = predictor.stored_outlook(shared, as_of_s)  # too little history is refused before Spark starts
     for note in outlook.notes:
         say(f"  {note}")
-    before = np.datetime64(int(outlook.coverage.steps.edges_s[outlook.origin]), "s")
-    where += f" AND time < '{before}Z'"
+    where += f" AND time < {sql_instant(outlook.coverage.steps.edges_s[outlook.origin])}"
     traffic = traffic_of(tables, where, "true")["trips"]
     ids = predictor.regions_among(traffic.index.to_numpy(object), traffic.to_numpy())
 
@@ -43,7 +42,7 @@ def scored(
         rows = {**shared, "counts": own_rows(tables, f"{block} AND {where}")}
         yield from load().forecast_stored(rows, ids, as_of_s)
 
-    keys = ("origin_id", "destination_id") if problem.of_pairs else ("region_id", "measure")
+    keys = series_keys_of(problem.columns)
     columns = {"time": INSTANT, "steps_ahead": COUNT, **dict.fromkeys(keys, TEXT), "mean": REAL}
     table = Table("forecasts", {**columns, **dict.fromkeys(QUANTILES, COUNT)}, "time")
     engine.is_short = True

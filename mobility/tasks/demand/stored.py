@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ...core.clock import epoch_seconds
-from ...core.shards import SHARDS
+from ...core.clock import epoch_seconds, sql_instant
 from ...core.steps import Steps
 from ...learning.job import Worker
 from ...prepare.coverage import Coverage
@@ -29,8 +28,7 @@ def question_of(tables: Tables) -> str:
 
 def blocks(tables: Tables, worker: Worker, rows_each: int = _ROWS_AT_ONCE) -> list[str]:
     """Filters that share out this worker's rows. A region's rows, and an origin's, are never parted."""
-    each = min(tables.count("counts") // worker.count // rows_each + 1, max(SHARDS // worker.count, 1))
-    return [Worker(worker.rank * each + block, worker.count * each).own_rows for block in range(each)]
+    return worker.own_rows_in(tables.count("counts") // worker.count // rows_each + 1)
 
 
 def coverage_of(steps: pa.Table, step_s: int, timezone: str) -> Coverage:
@@ -73,7 +71,7 @@ def shared_rows(tables: Tables, steps: pa.Table, origin_s: int) -> tuple[dict[st
     """What a stored model needs beside a block of `counts` to forecast from `origin_s` on, and a filter for those."""
     starts_s = epoch_seconds(steps["time"])
     first, last = origin_s - MEMORY_S, starts_s.max()
-    where = f"time >= '{np.datetime64(int(first), 's')}Z' AND time <= '{np.datetime64(int(last), 's')}Z'"
+    where = f"time >= {sql_instant(first)} AND time <= {sql_instant(last)}"
     steps = steps.filter(starts_s >= first).sort_by("time")
     return {"steps": steps, "totals": total_rows(tables, where), "known_ahead": known_ahead_rows(tables)}, where
 

@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
 
+from ...core.clock import sql_instant
+from ...core.schemas import MIN_SHARED
 from ...core.splits import TEST, TRAIN, VALIDATION
 from ...core.tables import Tables
 from ...errors import MobilityError
@@ -31,7 +33,6 @@ from .settings import BASELINES, BaselineSettings
 from .stored import coverage_of, known_ahead_rows, question_of, sample_before, total_rows, traffic_of
 from .trip_counter import TripCounter
 
-_FEWEST_TRIPS = 3  # for a region to have anything of its own in a model
 _VALIDATED_SHARE = 0.2  # of `backtest_forecasts`, where a test period is scored too
 
 
@@ -50,12 +51,12 @@ def plan(job: Job) -> Plan:
                 f"The {period} period has {known} whole steps (split {facts['split']}), and needs {least}. "
                 "Give more days, move the split, or make demand.step shorter."
             )
-    first, end = (np.datetime64(int(seconds), "s") for seconds in steps.edges_s[[training.start, training.stop]])
-    traffic = traffic_of(tables, "true", f"time >= '{first}Z' AND time < '{end}Z'")
+    first, end = map(sql_instant, steps.edges_s[[training.start, training.stop]])
+    traffic = traffic_of(tables, "true", f"time >= {first} AND time < {end}")
     if not traffic["trips"].any():
         raise MobilityError(f"The training period has no trips (split {facts['split']}).")
     chosen = traffic[: facts["most_regions"]].sort_index()
-    own = chosen[chosen["trips"] >= _FEWEST_TRIPS]
+    own = chosen[chosen["trips"] >= MIN_SHARED]
     if facts["most_regions"]:  # of people's trips, `regions` has only places that enough of them go to
         own = own[own.index.isin(tables.read("regions", ["region_id"])["region_id"].to_pylist())]
     ahead = known_ahead_rows(tables)

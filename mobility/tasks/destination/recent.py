@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import safetensors.numpy
 
-from ...core.clock import DAY_S, WEEK_HOURS, epoch_seconds, weekday
+from ...core.clock import DAY_S, WEEK_HOURS, epoch_seconds, sql_instant, weekday
 from ...core.steps import QUARTER_S
 from ...learning.levels import decayed, level, since_opening
 from ...prepare.coverage import Feed, coverage_of_trips
@@ -37,7 +37,7 @@ class RecentDays:
     def read(cls, tables: Tables, regions: Regions, timezone: str, before_s: int | None = None) -> Self:
         """By default before the last trip."""
         last_s = tables.facts("flows")["last_trip"] + 1 if before_s is None else before_s
-        since, until = (f"'{np.datetime64(seconds, 's')}Z'" for seconds in (last_s - _DAYS * DAY_S, last_s))
+        since, until = map(sql_instant, (last_s - _DAYS * DAY_S, last_s))
         trips = f"FROM trips WHERE started_at >= {since} AND started_at < {until}"
         quarters = tables.query(
             f"SELECT min(started_at), max(started_at), count(*) {trips} GROUP BY to_unixtime(started_at) / {QUARTER_S}"

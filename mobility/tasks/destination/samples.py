@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from ...core.clock import HOUR_S, epoch_seconds, hour_of_week, local_seconds
-from ...core.shards import SHARDS, shards_of
+from ...core.clock import HOUR_S, epoch_seconds, hour_of_week, local_seconds, sql_instant
 from ...core.splits import TRAIN
 from ...learning.job import Worker
 from ...sources.values import to_numpy
@@ -108,9 +107,7 @@ def _keys(trips: Trips, seconds: np.ndarray | int) -> np.ndarray:
 def own_parts(tables: Tables, worker: Worker, where: str, extras: Sequence[str] = ()) -> Iterator[pa.Table]:
     """This worker's rows of `trips`, a bounded number at a time; an origin's are never parted."""
     rows = sum(len(batch) for batch in tables.scan("trips", ["shard"], f"{worker.own_rows} AND {where}"))
-    parts = min(rows // _TRIPS_AT_ONCE + 1, max(SHARDS // worker.count, 1))
-    for part in range(parts):
-        own = shards_of(worker.rank * parts + part, worker.count * parts)
+    for own in worker.own_rows_in(rows // _TRIPS_AT_ONCE + 1):
         yield tables.read("trips", [*COLUMNS, *extras], f"{own} AND {where}")
 
 
@@ -121,4 +118,4 @@ def latest_training(tables: Tables, worker: Worker, max_trips: int) -> str:
         per_hour += np.bincount(epoch_seconds(rows["started_at"]) // HOUR_S, minlength=len(per_hour))
     since_then = np.cumsum(worker.total(per_hour)[::-1])
     hour = max(len(per_hour) - 1 - int(np.searchsorted(since_then, max_trips)), 0)
-    return f"started_at >= '{np.datetime64(hour * HOUR_S, 's')}Z'"
+    return f"started_at >= {sql_instant(hour * HOUR_S)}"
